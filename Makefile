@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
+SANDBOX ?=
+
+.PHONY: install demo test test-quick lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/fedapp simulate digits --clients 8 --partition shards --out runs/demo --overwrite
+
+test: install
+	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-quick: install
+	$(SANDBOX) $(BIN)/pytest --numprocesses 2 -m 'not slow'
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,37 @@
+"""The `fedapp` command. Heavy imports wait until a command needs them."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from fedapp import __version__
+from fedapp.cli import commands
+from fedapp.cli.flags import Parser
+from fedapp.errors import FedappError
+
+
+def parser() -> argparse.ArgumentParser:
+    main = Parser(prog="fedapp", description="Federated learning of neural networks on tables.")
+    main.add_argument("--version", action="version", version=f"fedapp {__version__}")
+    commands.add_to(main.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    return main
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = parser().parse_args(arguments)
+        options.command(options)
+    except FedappError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except MemoryError:
+        return _fail("There is not enough memory. Use fewer rows, columns, bins or clients.")
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", status=130)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"fedapp: {message}", file=sys.stderr)
+    return status

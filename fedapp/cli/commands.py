@@ -1,0 +1,71 @@
+"""The commands for one machine."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fedapp.cli.flags import add_command, add_settings, given_settings
+from fedapp.errors import FedappError
+from fedapp.settings import GROUPS, Reading, Settings
+
+
+def add_to(commands: Any) -> None:
+    parser = add_command(commands, simulate, "DATA [DATA ...] [options]")
+    parser.add_argument("data", nargs="*", metavar="DATA", help="A dataset's name, or your files.")
+    add_settings(parser, GROUPS, without=["data"])
+
+    parser = add_command(commands, predict, "RUN FILE --out FILE [options]")
+    parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
+    parser.add_argument("file", type=Path, metavar="FILE", help="The rows to score.")
+    _add_target(parser, "The CSV file to write.")
+    parser.add_argument(
+        "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
+    )
+    add_settings(parser, [Reading], ["label", "id-column", "drop", "categorical", "min-count"])
+
+
+def simulate(options: Namespace) -> None:
+    """Train a federation on this machine, and compare it with pooling and with each site alone.
+
+    DATA is one file to split up, one file for each site, or a dataset: wdbc, digits, heart, adult,
+    breast-cancer, location, purchase-N or purchase-synthetic-N, with N of 2, 10, 20, 50 or 100.
+    """
+    from fedapp.reports.console import progress_bar, show_run
+    from fedapp.tables.datasets import settings_for
+
+    settings = settings_for(given_settings(options))
+    with progress_bar() as watch:
+        from fedapp.engines import simulation
+        from fedapp.federation.run_folder import load_metrics
+
+        folder = simulation.simulate(settings, watch)
+    show_run(load_metrics(folder), folder)
+
+
+def predict(options: Namespace) -> None:
+    """Score a file's rows with a trained model.
+
+    The file is read with the run's settings, except those that you give here.
+    """
+    from fedapp.model import Model
+
+    _check_target(options, options.file)
+    given = given_settings(options)
+    stated = vars(Settings.parse(given).part(Reading))
+    model = Model.load(options.run).reading_with(
+        **{name: value for name, value in stated.items() if name.replace("_", "-") in given}
+    )
+    rows = model.write_predictions(options.file, options.target, options.carried)
+    print(f"Wrote {rows:,} predictions to {options.target}")
+
+
+def _add_target(parser: Any, text: str) -> None:
+    parser.add_argument("--out", dest="target", type=Path, required=True, metavar="FILE", help=text)
+    parser.add_argument("--overwrite", action="store_true", help="Replace that file if it exists.")
+
+
+def _check_target(options: Namespace, source: Path) -> None:
+    if options.target.is_dir() or options.target.resolve() == source.resolve():
+        raise FedappError(f"{options.target} is a folder or the input. Choose another --out.")
+    if options.target.exists() and not options.overwrite:
+        raise FedappError(f"{options.target} exists. Choose another --out, or add --overwrite.")

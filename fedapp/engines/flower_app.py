@@ -1,0 +1,17 @@
+"""What `flwr run` starts. Importing it readies the process for Flower's simulation engine."""
+
+import os
+from pathlib import Path
+
+from fedapp.engines.private_ray import private_environment
+from fedapp.engines.serving import server_app, simulated_client
+from fedapp.federation.client_app import client_app
+
+os.environ.setdefault("FEDAPP_RUNS", str(Path.home() / "fedapp-runs"))
+os.environ.update(private_environment())
+# Ray's workers import from the working folder first. That is wherever the background SuperLink
+# once started, perhaps another checkout, so move to the code that was submitted.
+os.chdir(Path(__file__).parents[2])
+
+server = server_app
+client = client_app(simulated_client)

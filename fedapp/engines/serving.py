@@ -1,0 +1,87 @@
+"""The `ServerApp`, and the simulated clients, as Flower's own processes run them."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+from flwr.client import Client
+from flwr.serverapp import Grid, ServerApp
+
+from fedapp.engines.events import EVENTS, Events
+from fedapp.errors import FedappError
+from fedapp.federation import run_folder
+from fedapp.federation.rounds import federate
+from fedapp.federation.sites import UNNAMED, Sites
+from fedapp.reports.console import show_run
+from fedapp.reports.run_report import run_report
+from fedapp.settings import Settings
+from fedapp.tables.datasets import DATASETS, settings_for
+
+server_app = ServerApp()
+
+
+@server_app.main()
+def main(grid: Grid, context: Context) -> None:
+    events = Events(str(context.run_config.get(EVENTS, "")))
+    try:
+        settings = _settings(context.run_config)
+        folder = Path(settings.out or Path(os.environ["FEDAPP_RUNS"], str(context.run_id)))
+        run_folder.check_free(folder, settings.overwrite)
+        run = federate(Sites(grid, _simulated_nodes(grid), settings), settings, events.watch)
+        if run.are_virtual:
+            run = replace(run, settings=replace(settings, clients=len(run.summaries)))
+        run_folder.save(run, folder, run_report(run))
+    except (FedappError, OSError) as error:
+        # `flwr run --stream` exits with 0 whatever happens, so the outcome is spelt out.
+        events.fail(str(error))
+        raise FedappError(str(error)) from None
+    show_run(run_folder.load_metrics(folder), folder)
+    events.finish()
+
+
+def _settings(run_config: Mapping[str, Any]) -> Settings:
+    settings = settings_for({key: value for key, value in run_config.items() if key != EVENTS})
+    for path in (*settings.data, settings.out):
+        if path and path not in DATASETS and not Path(path).is_absolute():
+            raise FedappError(
+                f"Give {path!r} as an absolute path. `flwr run` hands the run to a background "
+                "process, which does not know your working folder."
+            )
+    return settings
+
+
+def _simulated_nodes(grid: Grid) -> dict[str, int]:
+    """The engine registers its nodes while the server is already running."""
+    nodes: set[int] = set()
+    while not nodes or nodes != set(grid.get_node_ids()):
+        nodes = set(grid.get_node_ids())
+        time.sleep(0.2)
+    return {f"{UNNAMED}{node}": node for node in nodes}
+
+
+def simulated_client(context: Context) -> Client:
+    node = context.node_config
+    clients = _clients(tuple(context.run_config.items()), int(node["num-partitions"]))
+    return clients[int(node["partition-id"])]
+
+
+@lru_cache(maxsize=1)
+def _clients(run_config: tuple[tuple[str, Any], ...], nodes: int) -> list[Client]:
+    """Any of Ray's workers may get any site's message, so each reads the data once, for all."""
+    from fedapp.arithmetic import use_one_thread
+    from fedapp.federation.simulated import load_tables, simulated_clients
+
+    settings = _settings(dict(run_config))
+    if settings.clients not in (0, nodes):
+        raise FedappError(
+            f"The settings ask for {settings.clients} clients, but Flower runs {nodes} nodes. "
+            f'Add --federation-config "num-supernodes={settings.clients}".'
+        )
+    use_one_thread()
+    settings = replace(settings, clients=nodes)
+    return [client.to_client() for client in simulated_clients(load_tables(settings), settings)]

@@ -1,0 +1,39 @@
+"""A simulation on either engine, from settings to the run folder."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from fedapp.federation import run_folder
+from fedapp.federation.run import Progress, Watcher
+from fedapp.federation.simulated import load_tables, simulated_clients
+from fedapp.federation.strategy import check_strategy
+from fedapp.settings import Settings
+from fedapp.tables.datasets import with_absolute_paths
+
+
+def claim_folder(settings: Settings) -> Path:
+    folder = Path(settings.out or f"runs/{datetime.now().astimezone():%Y-%m-%d-%H%M%S}")
+    run_folder.check_free(folder, settings.overwrite)
+    return folder
+
+
+def simulate(settings: Settings, watch: Watcher) -> Path:
+    check_strategy(settings)
+    folder = claim_folder(settings)
+    watch(Progress("Reading the data"))
+    tables = load_tables(settings)
+    settings = replace(with_absolute_paths(settings), out=str(folder.absolute()))
+    if settings.engine == "ray":
+        from fedapp.engines.ray import run_on_ray
+
+        nodes = len(simulated_clients(tables, settings))
+        del tables
+        run_on_ray(settings, nodes, watch)
+    else:
+        from fedapp.engines.local import run_locally
+        from fedapp.reports.run_report import run_report
+
+        run = run_locally(tables, settings, watch)
+        run_folder.save(run, folder, run_report(run))
+    return folder

@@ -1,0 +1,78 @@
+"""Handing a run to a SuperLink with `flwr run`, and following it to its real end."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedapp import __version__
+from fedapp.engines.events import EVENTS, EventReader
+from fedapp.errors import FedappError
+from fedapp.federation.run import Watcher
+from fedapp.settings import Settings
+
+CHECK_SECONDS = 3
+
+
+def flwr(environment: Mapping[str, str], *arguments: str | Path) -> dict[str, Any]:
+    done = subprocess.run(
+        ["flwr", *arguments, "--format", "json"],
+        env=environment, capture_output=True, text=True, timeout=120, check=False,
+    )  # fmt: skip
+    answer: dict[str, Any] = json.loads(done.stdout) if done.stdout.startswith("{") else {}
+    if not answer.get("success"):
+        raise FedappError(f"Flower failed: {answer.get('error-message') or done.stderr[-2000:]}")
+    return answer
+
+
+def connection_config(name: str, connection: Mapping[str, Any]) -> str:
+    """The `config.toml` of a Flower home folder that knows one SuperLink."""
+    return tomli_w.dumps({"superlink": {"default": name, name: connection}})
+
+
+def write_app(folder: Path, settings: Settings) -> EventReader:
+    """A Flower app with no code of its own: it names the installed package's."""
+    events = folder / "events"
+    app = {
+        "publisher": "fedapp",
+        "components": {
+            "serverapp": "fedapp.engines.flower_app:server",
+            "clientapp": "fedapp.engines.flower_app:client",
+        },
+        "config": settings.flat() | {EVENTS: str(events)},
+    }
+    project = {
+        "name": "fedapp-run",
+        "version": __version__,
+        "description": "A run",
+        "license": "Apache-2.0",
+    }
+    folder.mkdir(exist_ok=True)
+    (folder / "pyproject.toml").write_text(
+        tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}), encoding="utf-8"
+    )
+    return EventReader(events)
+
+
+def follow(events: EventReader, watch: Watcher, ending: Callable[[], str]) -> None:
+    """Return when the run has succeeded. `ending` asks Flower whether a silent run is over."""
+    checked = time.monotonic()
+    while True:
+        reason = ""
+        if time.monotonic() - checked > CHECK_SECONDS:
+            reason, checked = ending(), time.monotonic()
+        for event in events.new_events():
+            checked = time.monotonic()
+            if event.progress:
+                watch(event.progress)
+            if event.failure:
+                raise FedappError(event.failure)
+            if event.is_finished:
+                return
+        if reason:
+            raise FedappError(f"The run ended early: {reason}")
+        time.sleep(0.05)

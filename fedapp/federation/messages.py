@@ -1,0 +1,96 @@
+"""Everything that passes between the server and a site.
+
+| Flower call      | the server sends           | the site replies                       |
+|------------------|----------------------------|----------------------------------------|
+| `get_properties` | `Greeting`                 | `Introduction`, with its `Summary`     |
+| `fit`            | weights, `Plan`, `Visit`   | its new weights and row count, `Visited` |
+| `evaluate`       | weights, `Plan`, `Validate`| `Tally`                                |
+| `evaluate`       | weights, `Plan`, `Examine` | `Verdict`                              |
+
+A site keeps nothing between messages that it cannot work out again, so any of them can be sent
+twice, or to a site that has just restarted.
+"""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from fedapp.learning.metrics import Count, Scores, Tally
+from fedapp.settings import Holdout, Network, Recipe
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summary
+
+PLAN, RECORD = "plan", "record"  # their keys in a Flower call's config or metrics
+
+# A site has a file of its own, or its rows of a table with a site column, or a partition's share.
+Origin = Literal["file", "column", "partition"]
+
+
+class Greeting(Struct, frozen=True):
+    version: str
+    label: str
+    holdout: Holdout
+    min_count: int
+
+
+class Introduction(Struct, frozen=True):
+    name: str
+    label: str
+    origin: Origin
+    summary: Summary
+
+
+class Plan(Struct, frozen=True):
+    """The same in every message of a run."""
+
+    greeting: Greeting
+    schema: Schema
+    network: Network
+    recipe: Recipe
+
+
+class Visit(Struct, frozen=True):
+    """Train. The site also scores the model of the cycle before, which saves a message."""
+
+    cycle: Annotated[int, Meta(ge=1)]
+    # That model, where it is not the one to train, as in the middle of a sequential chain.
+    previous: np.ndarray | None = None
+
+
+class Visited(Struct, frozen=True):
+    validation: Tally
+
+
+class Validate(Struct, frozen=True, tag=True):
+    """Score these weights on the validation rows."""
+
+    cycle: int
+
+
+class Examine(Struct, frozen=True, tag=True):
+    """Score the final model on the test rows, and beside it the site's own."""
+
+    alone: Recipe | None
+
+
+class Pool(Struct, frozen=True, tag=True):
+    """Train on all sites' rows together. Only a simulation can."""
+
+    recipe: Recipe
+
+
+class Verdict(Struct, frozen=True):
+    federated: Scores
+    alone: Scores | None = None
+    # Test rows that only one of the two models gets right, for the interval of their difference.
+    only_federated_right: Count = 0
+    only_alone_right: Count = 0
+
+
+class Pooled(Struct, frozen=True):
+    scores: Scores
+    history: list[Tally]
+
+
+Evaluation = Validate | Examine | Pool

@@ -1,0 +1,123 @@
+"""Making sites out of a user's files, or out of one table."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+from flwr.common import Config
+
+from fedapp.errors import FedappError, listed, suggestion
+from fedapp.federation.client import Holding, SiteClient, own_model, workbench_cache
+from fedapp.federation.messages import Origin, Pooled
+from fedapp.learning.metrics import score
+from fedapp.learning.rows import Rows
+from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Recipe, Settings, Simulation
+from fedapp.tables.cells import frame_cells, stem
+from fedapp.tables.datasets import DATASETS
+from fedapp.tables.encoding import concatenate
+from fedapp.tables.reading import check_named_columns, labelled_table, read_table
+from fedapp.tables.splits import Split, group, hold_out, partition
+from fedapp.tables.table import Table
+
+DEFAULT_CLIENTS = 4
+
+
+class SimulatedClient(SiteClient):
+    """A site that can reach the others' rows, as the pooled baseline needs."""
+
+    everyone: list["SimulatedClient"]
+
+    def pool(self, config: Config, recipe: Recipe) -> Pooled:
+        benches, sites = zip(*(site._prepare(config) for site in self.everyone), strict=True)
+        training, validation, test = (
+            Rows(concatenate([r.inputs for r in rows]), np.concatenate([r.labels for r in rows]))
+            for rows in zip(*sites, strict=True)
+        )
+        # The same test rows as the federation's: not those of a site that withholds its scores.
+        counted = np.concatenate([np.full(len(t), len(t) >= self.min_count) for *_, t in sites])
+        selection = own_model(benches[0], training, validation, recipe, "pooled")
+        predicted = benches[0].model.layers.log_probabilities(test.inputs)
+        return Pooled(score(predicted[counted], test.labels[counted]), selection.history)
+
+
+def load_tables(settings: Settings) -> dict[str, Table]:
+    """Read what `data` names: each file under its stem, or the named dataset."""
+    tables = _read_all(settings)
+    check_named_columns(settings, tables.values())
+    return tables
+
+
+def _read_all(settings: Settings) -> dict[str, Table]:
+    reading, data = settings.part(Reading), settings.data
+    if not data:
+        raise FedappError(f"Name the data: your files, or one of {listed(DATASETS, 20)}.")
+    if len(data) == 1 and data[0] in DATASETS:
+        return {data[0]: named_table(data[0], reading, settings.site_column)}
+    if len(data) == 1 and not (Path(data[0]).suffix or Path(data[0]).exists()):
+        raise FedappError(
+            f"There is no file or dataset {data[0]!r}. {suggestion(data[0], DATASETS)}"
+        )
+    if len(data) > 1 and settings.site_column:
+        raise FedappError("Each file is a site already. Leave out --site-column, or give one file.")
+    paths = {stem(Path(name)): Path(name) for name in data}
+    if len(paths) < len(data):
+        raise FedappError("Sites are named after their files, so give each file another name.")
+    return {name: read_table(path, reading, settings.site_column) for name, path in paths.items()}
+
+
+def named_table(name: str, reading: Reading, site_column: str) -> Table:
+    reading = replace(reading, categorical=(*reading.categorical, DATASETS[name].label))
+    return labelled_table(frame_cells(DATASETS[name].load(), name), reading, site_column)
+
+
+def simulated_clients(tables: dict[str, Table], settings: Settings) -> list[SimulatedClient]:
+    """The sites in order of their names."""
+    is_split_up = len(tables) == 1 and next(iter(tables.values())).sites is None
+    holdings = (_virtual_sites if is_split_up else _natural_sites)(tables, settings)
+    workbench = workbench_cache()
+    clients = [SimulatedClient(h, workbench) for h in sorted(holdings, key=lambda h: h.name)]
+    for client in clients:
+        client.everyone = clients
+    return clients
+
+
+def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[Holding]:
+    (table,), count = tables.values(), settings.clients or DEFAULT_CLIENTS
+    simulation = replace(settings.part(Simulation), clients=count)
+    splits = lru_cache(maxsize=1)(partial(partition, table, simulation))
+    splits(settings.part(Holdout))  # too few rows are reported here, before any engine starts
+
+    def split(index: int, holdout: Holdout) -> Split:
+        return splits(holdout)[index]
+
+    # A user who splits up one table has seen all of it, so there is nothing to withhold.
+    return [
+        Holding(
+            f"{i + 1:0{len(str(count))}}", settings.label, table, partial(split, i), 1, "partition"
+        )
+        for i in range(count)
+    ]
+
+
+def _natural_sites(tables: dict[str, Table], settings: Settings) -> list[Holding]:
+    sites: list[Holding] = []
+    for file, table in tables.items():
+        names, members = [file], [np.arange(table.rows)]
+        if table.sites is not None:
+            names = table.sites.categories.tolist()
+            members = group(table.sites.codes, len(names))
+        for name, rows in zip(names, members, strict=True):
+            split = partial(hold_out, table, rows, site=name)
+            origin: Origin = "file" if table.sites is None else "column"
+            sites.append(Holding(name, settings.label, table, split, settings.min_count, origin))
+    if len(sites) > MAX_CLIENTS:
+        raise FedappError(f"{len(sites)} sites are more than the limit of {MAX_CLIENTS}.")
+    if settings.clients not in (0, len(sites)):
+        raise FedappError(
+            f"The data has {len(sites)} sites ({listed(site.name for site in sites)}), but "
+            f"{settings.clients} clients or nodes were asked for. Make that {len(sites)}."
+        )
+    if settings.partition != "iid":
+        raise FedappError("The data says which site has which rows. Leave out --partition.")
+    return sites

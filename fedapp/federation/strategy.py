@@ -1,0 +1,100 @@
+"""Building a Flower strategy from the settings, and the clients that it chooses from."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from flwr.common import Parameters
+from flwr.server.client_manager import SimpleClientManager
+from flwr.server.client_proxy import ClientProxy
+from flwr.server.criterion import Criterion
+from flwr.server.strategy import Strategy
+
+from fedapp.errors import FedappError, suggestion
+from fedapp.randomness import generator
+from fedapp.settings import Settings
+from strategies import STRATEGIES
+
+
+def strategy_class(name: str) -> type[Strategy]:
+    if name in STRATEGIES:
+        return STRATEGIES[name]
+    if ":" not in name:
+        raise FedappError(f"There is no strategy {name!r}. {suggestion(name, STRATEGIES)}")
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise FedappError(
+            f"The strategy {name!r} cannot be imported: {error}. Install its module, or add its "
+            "folder to PYTHONPATH."
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, Strategy)):
+        raise FedappError(f"{name!r} is not a subclass of flwr.server.strategy.Strategy.")
+    return found
+
+
+def check_strategy(settings: Settings) -> None:
+    strategy_class(settings.strategy)
+
+
+def is_sequential(name: str) -> bool:
+    return bool(getattr(strategy_class(name), "one_client_a_round", False))
+
+
+def build_strategy(settings: Settings, initial: Parameters) -> Strategy:
+    options: dict[str, Any] = {
+        "initial_parameters": initial,
+        "min_fit_clients": 1,
+        "min_evaluate_clients": 1,
+        "min_available_clients": 1,
+        "fit_metrics_aggregation_fn": lambda _: {},
+        "shuffle": settings.order == "shuffled",
+        "seed": settings.seed,
+    }
+    chosen = strategy_class(settings.strategy)
+    return chosen(**{name: options[name] for name in _keywords(chosen) if name in options})
+
+
+def _keywords(chosen: type) -> list[str]:
+    """The constructor's arguments, and those of its base class if it passes `**kwargs` on."""
+    names: list[str] = []
+    for base in chosen.__mro__[:-1]:
+        parameters = inspect.signature(base.__init__).parameters  # type: ignore[misc]
+        names += parameters
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
+            break
+    return names
+
+
+class SiteProxy(ClientProxy):
+    """A name for a strategy to choose. The round loop sends the messages, all in one call."""
+
+    def _unused(self, *_: object, **__: object) -> Any:
+        raise NotImplementedError("A strategy selects sites, and the round loop calls them.")
+
+    get_properties = get_parameters = fit = evaluate = reconnect = _unused
+
+
+class SeededManager(SimpleClientManager):
+    """Samples by the seed and the round, where Flower's uses the global generator."""
+
+    def __init__(self, nodes: Mapping[str, int], seed: int) -> None:
+        super().__init__()
+        self.seed, self.server_round = seed, 0
+        for name, node in nodes.items():
+            proxy = SiteProxy(name)
+            proxy.node_id = node
+            self.register(proxy)
+
+    def sample(
+        self,
+        num_clients: int,
+        min_num_clients: int | None = None,
+        criterion: Criterion | None = None,
+    ) -> list[ClientProxy]:
+        able = [
+            proxy for proxy in self.clients.values() if not criterion or criterion.select(proxy)
+        ]
+        order = generator(self.seed, "sample", self.server_round).permutation(len(able))
+        return [able[index] for index in sorted(order[:num_clients])]

@@ -1,0 +1,37 @@
+"""Choosing a cycle, and when to stop, by validation rows alone."""
+
+import math
+
+import numpy as np
+from msgspec import Struct, field
+
+from fedapp.arrays import Array
+from fedapp.errors import RefusalError
+from fedapp.learning.metrics import Tally
+from fedapp.settings import Recipe
+
+FEWEST_ROWS = 20  # with fewer validation rows the choice would be chance, so the last cycle is kept
+
+
+class DivergedError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__("The loss became NaN or infinite. Lower --learning-rate.")
+
+
+class Selection(Struct):
+    history: list[Tally] = []
+    cycle: int = 0
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+
+    def consider(self, weights: Array, score: Tally, recipe: Recipe) -> None:
+        """Take the next cycle's weights and their validation score."""
+        if not (math.isfinite(score.loss) and np.isfinite(weights).all()):
+            raise DivergedError
+        self.history.append(score)
+        is_judged = recipe.early_stopping and score.rows >= FEWEST_ROWS and self.cycle
+        if not (is_judged and score.is_worse_than(self.history[self.cycle - 1])):
+            self.cycle, self.weights = len(self.history), weights.copy()
+
+    def is_finished(self, recipe: Recipe) -> bool:
+        cycles = len(self.history)
+        return cycles >= recipe.cycles or cycles - self.cycle >= recipe.patience

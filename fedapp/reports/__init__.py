@@ -1,0 +1,1 @@
+"""Results for people: the terminal, and HTML pages that work offline."""

@@ -1,0 +1,84 @@
+"""The progress bar and the tables in a terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from fedapp.federation.run import Progress, Watcher
+
+WAYS = {"federated": "federated", "pooled": "pooled", "alone": "each site alone"}
+METRICS = {
+    "accuracy": "accuracy",
+    "balanced-accuracy": "balanced accuracy",
+    "loss": "loss",
+    "auc": "AUC",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Users' text is never read as markup."""
+    screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not screen.is_terminal:
+        screen.width = 200
+    return screen
+
+
+@contextmanager
+def progress_bar() -> Iterator["Watcher"]:
+    screen = console(stderr=True)
+    columns = (
+        progress.SpinnerColumn(),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    with progress.Progress(
+        *columns, console=screen, transient=True, disable=not screen.is_terminal
+    ) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def watch(step: "Progress") -> None:
+            if step.is_notice or not (screen.is_terminal or step.is_minor()):
+                bar.console.print(step.text)
+            if not step.is_notice:
+                bar.update(task, description=step.text)
+            if step.cycles:
+                bar.update(task, completed=step.cycle, total=step.cycles)
+
+        yield watch
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table, soft_wrap=False)
+
+
+def figure(metric: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.1%}" if metric.endswith("accuracy") else f"{value:.3f}"
+
+
+def show_run(metrics: dict[str, Any], folder: Path) -> None:
+    """The closing table, from `metrics.json`."""
+    tested = metrics["test"]
+    print(
+        f"\n{metrics['strategy']} over {len(metrics['sites'])} sites: "
+        f"cycle {metrics['chosen-cycle']} of {len(metrics['history'])}, "
+        f"on {tested['federated']['rows']:,} test rows"
+    )
+    show_table(
+        ["", *METRICS.values()],
+        ([WAYS[way], *(figure(m, scores[m]) for m in METRICS)] for way, scores in tested.items()),
+    )
+    print(f"The model is in {folder}, and the report is {folder / 'report.html'}")

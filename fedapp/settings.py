@@ -1,0 +1,251 @@
+"""Every setting, with its type, default and help text. Flags, TOML and run configs are views."""
+
+import csv
+import io
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+
+import msgspec
+import tomli_w
+from msgspec import Meta
+
+from fedapp.errors import FedappError, suggestion
+
+MAX_CLIENTS = 1024
+Part = TypeVar("Part", bound="Group")
+Texts = tuple[str, ...]
+
+
+def about(text: str, **bounds: Any) -> Meta:
+    return Meta(description=text, **bounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Settings that belong together. Keys are the field names in kebab-case."""
+
+    @classmethod
+    @cache
+    def annotations(cls) -> dict[str, Any]:
+        return {field.name.replace("_", "-"): field.type for field in fields(cls)}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate what a user gave. Flower has no null, so an empty string means 'not set'."""
+        known = cls.annotations()
+        for key in values:
+            if key not in known:
+                raise FedappError(f"There is no setting {key!r}. {suggestion(key, known)}")
+        return cls(
+            **{
+                key.replace("-", "_"): _convert(key, value, known[key])
+                for key, value in values.items()
+                if value is not None and value != ""
+            }
+        )
+
+    def part(self, group: type[Part]) -> Part:
+        return group(**{field.name: getattr(self, field.name) for field in fields(group)})
+
+    def flat(self) -> dict[str, str | int | float | bool]:
+        """The settings as scalars, which is all that Flower's run config can hold."""
+        values = {key: getattr(self, key.replace("-", "_")) for key in self.annotations()}
+        return {k: _join(v) if isinstance(v, tuple) else v for k, v in values.items()}
+
+    def toml(self, without: Texts = ()) -> str:
+        return tomli_w.dumps(
+            {key: value for key, value in self.flat().items() if key not in without}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Group):
+    """How a file is read"""
+
+    label: Annotated[str, about("The column to predict.")] = ""
+    id_column: Annotated[
+        str, about("A column that names the person. Their rows stay on one side of each split.")
+    ] = ""
+    column_names: Annotated[Texts, about("The columns of a file that has no header row.")] = ()
+    sheet: Annotated[str, about("The sheet of a workbook that has several.")] = ""
+    rename: Annotated[Texts, about("Columns to rename, as OLD=NEW.")] = ()
+    recode: Annotated[
+        Texts, about("Values to replace, as COLUMN:OLD=NEW. An empty NEW means missing.")
+    ] = ()
+    drop: Annotated[Texts, about("Columns to leave out.")] = ()
+    numeric: Annotated[Texts, about("Columns to use as numbers. Any text in them is missing.")] = ()
+    categorical: Annotated[Texts, about("Columns to use as categories, whatever they hold.")] = ()
+    missing: Annotated[Texts, about("Further spellings of a missing value, such as -99.")] = ()
+    decimal: Annotated[
+        Literal["auto", "point", "comma"], about("The decimal mark, where a file leaves it open.")
+    ] = "auto"
+    date_order: Annotated[
+        Literal["auto", "day-first", "month-first"], about("How to read a date like 01/02/2024.")
+    ] = "auto"
+    min_count: Annotated[
+        int, about("No category name or summary statistic of fewer rows leaves a site.", ge=1)
+    ] = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation(Group):
+    """Where simulated sites get their rows"""
+
+    data: Annotated[Texts, about("A named dataset, one file to split up, or a file a site.")] = ()
+    site_column: Annotated[str, about("The column that says which site a row belongs to.")] = ""
+    clients: Annotated[
+        int, about("How many sites. 0: as the data has it, or else 4.", ge=0, le=MAX_CLIENTS)
+    ] = 0
+    partition: Annotated[
+        Literal["iid", "shards", "dirichlet"], about("How one table is split among the sites.")
+    ] = "iid"
+    shards_per_client: Annotated[int, about("Mean number of shards that a site gets.", ge=1)] = 4
+    dirichlet_alpha: Annotated[
+        float, about("Skew of the dirichlet partition. Smaller is more skewed.", ge=0.001)
+    ] = 0.5
+    engine: Annotated[
+        Literal["local", "ray"], about("In this process, or on Flower's simulation engine.")
+    ] = "local"
+    workers: Annotated[int, about("Ray's worker processes. 0: one for each core.", ge=0)] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holdout(Group):
+    """Which rows are set aside"""
+
+    seed: Annotated[int, about("Fixes splits, weights and every order.", ge=0, lt=2**32)] = 0
+    test_size: Annotated[float, about("Test rows: a share below 1, or a number of rows.", ge=0)] = (
+        0.2
+    )
+    validation_size: Annotated[
+        float, about("Share of the other rows that judges the cycles.", ge=0, lt=1)
+    ] = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Group):
+    """The neural network"""
+
+    hidden: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=8192)], ...],
+        about("Widths of the hidden layers, such as 128,64.", min_length=1, max_length=16),
+    ] = (128,)
+    activation: Annotated[Literal["tanh", "relu"], about("The hidden activation.")] = "tanh"
+    dropout: Annotated[float, about("Dropout after each hidden layer.", ge=0, lt=1)] = 0.0
+    output: Annotated[
+        Literal["softmax", "sigmoid", "tanh"],
+        about("The last layer. Sigmoid and tanh are one unit, for two classes."),
+    ] = "softmax"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Group):
+    """How each site trains"""
+
+    cycles: Annotated[int, about("Visits to every site. 0: chosen from the rows.", ge=0)] = 0
+    local_epochs: Annotated[int, about("Passes over a site's rows in a visit.", ge=1)] = 1
+    batch_size: Annotated[int, about("Rows in a step. 0: chosen from the rows.", ge=0)] = 0
+    optimizer: Annotated[Literal["sgd", "adam"], about("The sites' optimiser.")] = "sgd"
+    learning_rate: Annotated[float, about("The first rate. 0: chosen for the run.", ge=0)] = 0.0
+    decay: Annotated[Literal["cosine", "none"], about("How the rate falls over the cycles.")] = (
+        "cosine"
+    )
+    weight_decay: Annotated[float, about("L2 penalty. -1: chosen from the rows.", ge=-1)] = -1.0
+    max_gradient: Annotated[float, about("Longest gradient of a batch. 0: any.", ge=0)] = 2.0
+    weighting: Annotated[
+        Literal["rows", "equal"], about("Each site's weight in a parallel average.")
+    ] = "rows"
+    early_stopping: Annotated[
+        bool, about("Keep the best cycle by validation loss, and stop when none is better.")
+    ] = True
+    patience: Annotated[
+        int, about("Cycles without a gain before stopping. 0: half of all cycles.", ge=0)
+    ] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coordination(Group):
+    """How the sites' work is combined"""
+
+    strategy: Annotated[str, about("A strategy's name, or MODULE:CLASS for your own.")] = "fedavg"
+    order: Annotated[
+        Literal["shuffled", "fixed"], about("Sequential: a new order each cycle, or by name.")
+    ] = "shuffled"
+    bins: Annotated[
+        int,
+        about("Bins for each number. 0: standardise only. -1: chosen from the rows.", ge=-1, le=64),
+    ] = -1
+    classes: Annotated[
+        Texts, about("The label's classes. Rows of other classes are left out.")
+    ] = ()
+    baselines: Annotated[bool, about("Also train each site alone and, if simulated, pooled.")] = (
+        True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation(Group):
+    """How the run is kept and guarded"""
+
+    out: Annotated[str, about("The run folder. By default a new one under runs/.")] = ""
+    overwrite: Annotated[bool, about("Replace the run that is in that folder.")] = False
+    site_timeout: Annotated[float, about("Seconds to wait for a site's reply.", gt=0)] = 600.0
+
+
+GROUPS = (Simulation, Reading, Holdout, Network, Recipe, Coordination, Operation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Operation, Coordination, Recipe, Network, Holdout, Reading, Simulation):
+    """All that decides a run."""
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise FedappError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def is_list(annotation: Any) -> bool:
+    return get_origin(get_args(annotation)[0]) is tuple
+
+
+def split(text: str) -> list[str]:
+    """Read a list as flags and run configs give it.
+
+    >>> split('age, "weight, kg"')
+    ['age', 'weight, kg']
+    """
+    return next(csv.reader([text], skipinitialspace=True), [])
+
+
+def _join(items: tuple[object, ...]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(items)
+    return line.getvalue()
+
+
+def _convert(key: str, value: Any, annotation: Any) -> Any:
+    kind = get_args(annotation)[0]
+    if is_list(annotation):
+        items = split(str(value)) if isinstance(value, str | int | float | Path) else value
+        value = [str(item) for item in items]
+    elif kind is str and isinstance(value, int | Path):
+        value = str(value)
+    elif kind is float and isinstance(value, str) and value.startswith("."):
+        value = "0" + value
+    try:
+        converted = msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError as error:
+        choices = get_args(kind) if get_origin(kind) is Literal else ()
+        remedy = suggestion(str(value), choices) if choices else f"{error}."
+        raise FedappError(f"The setting {key!r} cannot be {value!r}. {remedy}") from None
+    if kind is float and not math.isfinite(converted):
+        raise FedappError(f"The setting {key!r} must be a finite number.")
+    return converted

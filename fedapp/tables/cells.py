@@ -1,0 +1,224 @@
+"""A file's cells under their headers, before any meaning is given to them."""
+
+import csv
+import io
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from fedapp.errors import FedappError, listed, suggestion
+from fedapp.settings import Reading
+from fedapp.tables.limits import check_limit
+
+WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+HEAD_ROWS = 50
+SMALLER = "Use a sample of the rows, or fewer columns."
+
+
+@dataclass
+class Cells:
+    """Columns of text, or of numbers where the format has types."""
+
+    source: str
+    names: list[str]
+    columns: list[pa.ChunkedArray]
+    delimiter: str = ""
+    is_file: bool = True
+
+
+def key(text: str) -> str:
+    """What two spellings of a header or category have in common.
+
+    >>> key(" Blood  Group ") == key("BLOOD GROUP")
+    True
+    """
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def stem(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix.lower() in COMPRESSED else path.stem
+
+
+def read_cells(path: Path, reading: Reading) -> Cells:
+    if not path.is_file():
+        raise FedappError(f"There is no file {path}.")
+    try:
+        if path.suffix.lower() in WORKBOOKS:
+            return _read_workbook(path, reading)
+        if path.suffix.lower() in {".parquet", ".pq"}:
+            return _read_parquet(path)
+        return _read_delimited(path, reading)
+    except (FedappError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has failures of its own
+        raise FedappError(
+            f"{path} cannot be read as a table ({error}). Save it as CSV, Excel or Parquet."
+        ) from None
+
+
+def frame_cells(frame: pd.DataFrame, source: str) -> Cells:
+    def column(values: pd.Series) -> pa.ChunkedArray:
+        typed = values.dtype.kind in "iuf"
+        return _plain(pa.chunked_array(pa.array(values if typed else values.astype("string"))))
+
+    columns = [column(values) for _, values in frame.items()]
+    return Cells(source, [str(name) for name in frame], columns, is_file=False)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    return column if is_number else column.cast(pa.string())
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    for what, count in {"rows": rows, "columns": columns, "cells": rows * columns}.items():
+        check_limit(what, count, str(path), SMALLER)
+
+
+def _read_parquet(path: Path) -> Cells:
+
+    file = pa.parquet.ParquetFile(path)
+    _check_size(path, file.metadata.num_rows, file.metadata.num_columns)
+    table = file.read()
+    return Cells(str(path), table.column_names, [_plain(column) for column in table.columns])
+
+
+def _read_workbook(path: Path, reading: Reading) -> Cells:
+    from python_calamine import CalamineWorkbook
+
+    book = CalamineWorkbook.from_path(path)
+    if reading.sheet and reading.sheet not in book.sheet_names:
+        hint = suggestion(reading.sheet, book.sheet_names)
+        raise FedappError(f"{path} has no sheet {reading.sheet!r}. {hint}")
+    wanted = [reading.sheet] if reading.sheet else book.sheet_names
+    sheets = {name: cells for name in wanted if (cells := book.get_sheet_by_name(name).to_python())}
+    if len(sheets) > 1:
+        raise FedappError(f"{path} has the sheets {listed(sheets)}. Choose one with --sheet.")
+    rows: list[list[Any]] = next(iter(sheets.values()), [])
+    names, start = _header(path, [[_text(c) for c in row] for row in rows[:HEAD_ROWS]], reading)
+    _check_size(path, len(rows), len(names))
+    body = list(zip(*rows[start:], strict=True)) or [() for _ in names]
+    return Cells(str(path), names, [_workbook_column(cells) for cells in body[: len(names)]])
+
+
+def _text(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)
+
+
+def _workbook_column(cells: Sequence[object]) -> pa.ChunkedArray:
+    if all(type(cell) in (float, int) or cell == "" for cell in cells):
+        return pa.chunked_array([[None if cell == "" else cell for cell in cells]], pa.float64())
+    return pa.chunked_array([[_text(cell) for cell in cells]], pa.string())
+
+
+def _header(path: Path, head: list[list[str]], reading: Reading) -> tuple[list[str], int]:
+    """The column names and the first row of data. Titles fill too few cells to be the header."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in head]
+    if not any(filled):
+        raise FedappError(f"{path} is empty.")
+    first = next(index for index, count in enumerate(filled) if count > max(filled) / 2)
+    if not (given := list(reading.column_names)):
+        return head[first], first + 1
+    if len(given) != len(head[first]):
+        raise FedappError(
+            f"{path} has {len(head[first])} columns, but column-names lists {len(given)}."
+        )
+    has_header = set(map(key, given)) == set(map(key, head[first]))
+    return (head[first], first + 1) if has_header else (given, first)
+
+
+def _opener(path: Path) -> Callable[[], IO[bytes]]:
+    from fsspec.implementations.local import LocalFileSystem
+
+    return lambda: LocalFileSystem().open(str(path), compression="infer")
+
+
+def _read_delimited(path: Path, reading: Reading) -> Cells:
+    import chardet
+    import clevercsv
+
+    open_bytes = _opener(path)
+    with open_bytes() as file:
+        content = file.read()
+    guess = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)
+    encoding = guess["encoding"] or "utf-8"
+    text = io.TextIOWrapper(io.BytesIO(content), encoding)
+    lines = [text.readline() for _ in range(HEAD_ROWS)]
+    del content, text
+    # Quotes and escapes are those of RFC 4180, so only the delimiter is left to detect.
+    sample = "".join(line[:400].rstrip("\n") + "\n" for line in lines if line.strip())
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
+    delimiter = (dialect and dialect.delimiter) or ","
+    names, start = _header(path, list(csv.reader(lines, delimiter=delimiter)), reading)
+    _check_size(path, 0, len(names))
+
+    def judge_ragged(row: pa.csv.InvalidRow) -> str:
+        if row.text.strip(f' \t"{delimiter}'):
+            ragged.append(row)
+        return "error" if ragged else "skip"
+
+    ragged: list[pa.csv.InvalidRow] = []
+    positions = [str(position) for position in range(len(names))]
+    skipped = csv.reader(lines, delimiter=delimiter)
+    for _ in range(start):
+        next(skipped)
+    batches, rows = [], 0
+    try:
+        with open_bytes() as file:
+            for batch in pa.csv.open_csv(
+                file,
+                pa.csv.ReadOptions(
+                    column_names=positions,
+                    skip_rows=skipped.line_num,
+                    encoding=encoding,
+                    block_size=max(1 << 20, len(names) << 13),
+                    use_threads=False,
+                ),
+                pa.csv.ParseOptions(
+                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge_ragged
+                ),
+                pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+            ):
+                batches.append(batch)
+                rows += batch.num_rows
+                _check_size(path, rows, len(names))
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise FedappError(
+                f"Line {ragged[0].number} of {path} has {ragged[0].actual_columns} cells where "
+                f"the header has {len(names)}. Mend or remove that line."
+            ) from None
+        if "Empty CSV" not in str(error):
+            raise
+    if not rows:
+        raise FedappError(f"{path} has a header but no rows.")
+    return Cells(str(path), names, pa.Table.from_batches(batches).columns, delimiter)
+
+
+def distinct_names(cells: Cells, reading: Reading) -> list[str]:
+    """The headers after renaming. A column without one is named by its position."""
+    renames = {}
+    for rule in reading.rename:
+        old, equals, new = rule.partition("=")
+        if not (equals and new.strip()):
+            raise FedappError(f"Write the rename {rule!r} as OLD=NEW.")
+        renames[key(old)] = new
+    names = [
+        " ".join(renames.get(key(name), name).split()) or f"unnamed: {position}"
+        for position, name in enumerate(cells.names)
+    ]
+    if repeated := [name for name, count in Counter(map(key, names)).items() if count > 1]:
+        raise FedappError(
+            f"{cells.source} has several columns called {repeated[0]!r}. Rename them in the "
+            "file or, if it has no header row, name its columns with --column-names."
+        )
+    return names

@@ -1,0 +1,183 @@
+"""Deciding whether each column holds numbers, dates, categories or identifiers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedapp.arrays import Array
+from fedapp.errors import FedappError
+from fedapp.settings import Reading
+from fedapp.tables import values
+from fedapp.tables.cells import Cells, key
+
+Kind = Literal["number", "date", "category", "identifier", "empty"]
+FEW = 20  # a column with no more distinct values is neither an identifier nor free text
+MOSTLY = 0.9
+_ID_HEADER = re.compile(
+    r"(?i:(^|[^a-z])(id|uuid|mrn|ssn|name|surname|e-?mail|phone|address|unnamed)($|[^a-z]))"
+    r"|[a-z](ID|Id|Name)$|(?i:^(index|(patient|customer|record|case|row).?(id|no|nr|number)\.?)$)"
+)
+
+
+@dataclass
+class Typed:
+    kind: Kind
+    numbers: Array | None = None
+    categories: pd.Categorical | None = None
+    undecided: pa.ChunkedArray | None = None  # numbers like 1,234, which the other columns settle
+
+
+class Typist:
+    """Types the columns of one file, which share a decimal mark."""
+
+    def __init__(self, cells: Cells, reading: Reading, kinds: Mapping[str, Kind]) -> None:
+        self.source, self.delimiter, self.reading = cells.source, cells.delimiter, reading
+        self.known = kinds
+        self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
+        self.forced |= {key(name): "category" for name in reading.categorical}
+        self.missing = pa.array([*values.MISSING, *map(key, reading.missing)])
+        self.marks: set[str] = set()
+        self.recodes: dict[str, dict[str, str]] = defaultdict(dict)
+        for rule in reading.recode:
+            if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
+                raise FedappError(f"Write the recode {rule!r} as COLUMN:OLD=NEW.")
+            self.recodes[key(parts[1])][values.category_key(parts[2])] = parts[3].strip()
+
+    def clean(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Trimmed and recoded text, with nulls for missing values."""
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        recode = dict.fromkeys(map(values.category_key, self.reading.missing), "")
+        if recode := recode | self.recodes.get(key(name), {}):
+            coded = text.fill_null("").combine_chunks().dictionary_encode()
+            new = [
+                recode.get(values.category_key(old), old) for old in coded.dictionary.to_pylist()
+            ]
+            text = pa.chunked_array([pa.array(new, pa.string()).take(coded.indices)])
+        return values.without(text, self.missing)
+
+    def type(self, name: str, column: pa.ChunkedArray) -> Typed:
+        wanted = self.known.get(key(name)) or self.forced.get(key(name))
+        if wanted == "category":
+            return Typed("category", categories=values.to_categories(self.clean(name, column)))
+        typed = (wanted != "date" and self._plain(name, column)) or self._parse(
+            name, column, wanted
+        )
+        if typed.numbers is not None and not wanted and _is_serial(name, typed.numbers):
+            return Typed("identifier")
+        return typed
+
+    def settle(self, name: str, text: pa.ChunkedArray) -> Array:
+        """Read numbers that both decimal marks fit, once every other column has been seen."""
+        mark: str = self.reading.decimal
+        has_comma = pc.any(pc.match_substring(text, ",")).as_py()
+        if mark == "auto" and len(self.marks) == 1:
+            (mark,) = self.marks
+        elif mark == "auto" and not has_comma and self.delimiter != ";":
+            mark = "point"
+        elif mark == "auto":
+            example = text.filter(values.matches(text, "[.,]"))[0]
+            raise FedappError(
+                f"{self._where(name)} has numbers such as {example}, whose mark could be a "
+                "decimal or a thousands separator. Set --decimal to point or comma."
+            )
+        return values.to_numbers(text, mark)
+
+    def _where(self, name: str) -> str:
+        return f"Column {name!r} of {self.source}"
+
+    def _plain(self, name: str, column: pa.ChunkedArray) -> Typed | None:
+        """The common case, at Arrow's speed: numbers as a program writes them."""
+        is_text = pa.types.is_string(column.type)
+        if self.reading.missing or key(name) in self.recodes:
+            cleaned = self.clean(name, column)
+            column = cleaned if is_text else cleaned.cast(pa.float64())
+        try:
+            numbers = values.as_floats(column)
+        except pa.ArrowInvalid:
+            try:
+                column = self.clean(name, column)
+                numbers = values.as_floats(column)
+            except pa.ArrowInvalid:
+                return None
+        if not (finite := np.isfinite(numbers)).any():
+            return Typed("empty")
+        if is_text and pc.any(pc.match_substring(column, ".")).as_py():
+            head = column.slice(0, 1000)
+            if pc.all(values.matches(head, values.NUMBER["comma"]), min_count=0).as_py():
+                return None
+            self.marks.add("point")
+        return Typed("number", numbers if finite.all() else np.where(finite, numbers, np.nan))
+
+    def _parse(self, name: str, column: pa.ChunkedArray, wanted: Kind | None) -> Typed:
+        text = self.clean(name, column)
+        # Patterns are tried on the distinct values, which in a category are few.
+        distinct = values.without(pa.chunked_array([text.unique()]), values.MAYBE_MISSING)
+        distinct = distinct.drop_null()
+        if not len(distinct):
+            return Typed("empty") if wanted or text.null_count == len(text) else _text(name, text)
+        dates = values.matches(distinct, values.DATE)
+        if wanted == "date" or _share(dates) >= MOSTLY:
+            dated = pc.if_else(pc.is_in(text, distinct.filter(dates).combine_chunks()), text, None)
+            days = values.to_days(dated, self.reading.date_order, self._where(name))
+            present = values.without(text, values.MAYBE_MISSING)
+            self._refuse_strays(name, present.filter(np.isnan(days)).drop_null(), "dates")
+            return Typed("date", days)
+        candidates = values.bare(distinct)
+        fits = {mark: values.matches(candidates, form) for mark, form in values.NUMBER.items()}
+        shares = {mark: _share(fit) for mark, fit in fits.items()}
+        best = max(shares, key=lambda mark: (shares[mark], mark == self.reading.decimal))
+        if shares[best] < 1:
+            is_mostly_numbers = _share(pc.or_(*fits.values())) >= MOSTLY and len(distinct) > FEW
+            if not wanted and (not is_mostly_numbers or _ID_HEADER.search(name)):
+                return _text(name, text)
+            self._refuse_strays(name, distinct.filter(pc.invert(fits[best])), "numbers")
+        if shares["point"] != shares["comma"]:
+            self.marks.add(best)
+        elif pc.any(pc.and_(fits[best], values.matches(candidates, "[.,]"))).as_py():
+            return Typed("number", undecided=values.bare(text))
+        return Typed("number", values.to_numbers(values.bare(text), best))
+
+    def _refuse_strays(self, name: str, strays: pa.ChunkedArray, expected: str) -> None:
+        if len(strays) and self.forced.get(key(name)) != "number":
+            raise FedappError(
+                f"{self._where(name)} should hold {expected}, but has {strays[0].as_py()!r}. Mend "
+                "the file, or use --recode to replace the value, --numeric to read all such "
+                "values as missing, or --categorical to treat the column as text."
+            )
+
+
+def _share(flags: pa.ChunkedArray) -> float:
+    return float(pc.mean(flags).as_py())
+
+
+def _text(name: str, text: pa.ChunkedArray) -> Typed:
+    distinct = pc.utf8_lower(text.unique().drop_null()).unique()
+    repeats = (len(text) - text.null_count) / len(distinct)
+    words = pc.mean(pc.count_substring(distinct, " ")).as_py() + 1
+    if len(distinct) > FEW and (
+        repeats < 2
+        or (len(distinct) > 100 and repeats < 10)
+        or words > 8
+        or _ID_HEADER.search(name)
+    ):
+        return Typed("identifier")
+    return Typed("category", categories=values.to_categories(text))
+
+
+def _is_serial(name: str, numbers: Array) -> bool:
+    """Whole numbers that count the rows, or that their header calls an identifier."""
+    if len(numbers) <= FEW:
+        return False
+    if _ID_HEADER.search(name):
+        distinct = pd.unique(numbers[~np.isnan(numbers)])
+        return len(distinct) > FEW and bool((distinct % 1 == 0).all())
+    return bool(numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1) and bool(
+        (np.diff(numbers) == 1).all()
+    )

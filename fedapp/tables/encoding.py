@@ -1,0 +1,105 @@
+"""From a table's rows to the network's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedapp.arrays import Array
+from fedapp.tables.cells import key
+from fedapp.tables.schema import Schema
+from fedapp.tables.table import Table
+from fedapp.tables.values import category_key
+
+FARTHEST = 8.0  # in standard deviations; one typing error must not swamp a step
+
+
+class Encoder:
+    """Every input is a clipped line over one number, or a test of one code for equality."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.keys = [key(number.name) for number in schema.numbers]
+        self.mean = np.array([number.mean for number in schema.numbers])
+        self.spread = np.array([number.spread for number in schema.numbers])
+        lines = []
+        for source, number in enumerate(schema.numbers):
+            if number.is_standardised:
+                lines.append((source, 1.0, 0.0, -FARTHEST, FARTHEST))
+            edges = [(edge - number.mean) / number.spread for edge in number.edges]
+            for start, end, centre in zip(edges, edges[1:], number.centres, strict=False):
+                slope = 1 / (end - start)
+                lines.append((source, slope, -start * slope - centre, -centre, 1 - centre))
+        table = np.array(lines).reshape(-1, 5).T
+        self.number_source = table[0].astype(np.intp)
+        self.slope, self.intercept, self.low, self.high = table[1:].astype(np.float32, order="C")
+        self.flagged = np.flatnonzero([number.has_missing for number in schema.numbers])
+        widths = [len(category.values) for category in schema.categories] + [1] * len(self.flagged)
+        self.code_source = np.repeat(np.arange(len(widths)), widths)
+        self.code = np.array([code for width in widths for code in range(width)], np.int16)
+        self.inputs = len(self.slope) + len(self.code)
+
+    def encode(self, table: Table, rows: Array) -> "Features":
+        """A column that the table lacks is missing in every row. An unseen category is no input."""
+        position = {key(name): index for index, name in enumerate(table.number_names)}
+        sources = np.array([position.get(name, -1) for name in self.keys], int)
+        found = np.flatnonzero(sources >= 0)
+        numbers = np.full((len(self.keys), len(rows)), np.nan, np.float32)
+        for span, block in table.number_blocks(sources[found], rows):
+            targets = found[span]
+            block -= self.mean[targets, None]
+            block /= self.spread[targets, None]
+            numbers[targets] = np.clip(block, -1e6, 1e6, out=block)
+        texts = {key(name): text for name, text in table.texts.items()}
+        codes = np.empty((len(self.schema.categories) + len(self.flagged), len(rows)), np.int16)
+        for index, category in enumerate(self.schema.categories):
+            codes[index] = recode(texts.get(key(category.name)), rows, category.values)
+        for index, flagged in enumerate(self.flagged, len(self.schema.categories)):
+            codes[index] = ~np.isnan(numbers[flagged])
+        for column in numbers:
+            column[np.isnan(column)] = 0
+        return Features(self, np.ascontiguousarray(numbers.T), np.ascontiguousarray(codes.T))
+
+
+@dataclass(frozen=True)
+class Features:
+    """Encoded rows, kept at one value a cell. Indexing expands bins and categories to inputs."""
+
+    encoder: Encoder
+    numbers: Array
+    codes: Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        encoder = self.encoder
+        lines: Array = self.numbers[rows].take(encoder.number_source, axis=1)
+        lines *= encoder.slope
+        lines += encoder.intercept
+        np.minimum(np.maximum(lines, encoder.low, out=lines), encoder.high, out=lines)
+        if not len(encoder.code):
+            return lines
+        matches = self.codes[rows].take(encoder.code_source, axis=1) == encoder.code
+        return np.concatenate([lines, matches], axis=1, dtype=np.float32)
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Join encoded rows, be they `Features` or already expanded."""
+    if all(isinstance(part, Features) for part in parts):
+        numbers, codes = zip(*((part.numbers, part.codes) for part in parts), strict=True)
+        return Features(parts[0].encoder, np.concatenate(numbers), np.concatenate(codes))
+    return np.concatenate([part[:] for part in parts])
+
+
+def recode(column: pd.Categorical | None, rows: Array, values: Sequence[str]) -> Array:
+    """Each row's position in `values`, or -1."""
+    position = {category_key(value): index for index, value in enumerate(values)}
+    if column is None:
+        return np.full(len(rows), position.get("", -1))
+    spellings = [*column.categories.tolist(), ""]
+    positions = np.array([position.get(category_key(spelling), -1) for spelling in spellings])
+    recoded: Array = positions[column.codes[rows]]
+    return recoded

@@ -1,0 +1,115 @@
+"""What the sites' summaries show that a user should know about the data."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedapp.errors import listed
+from fedapp.tables.cells import key
+from fedapp.tables.schema import Schema, Summaries, stack_numbers
+from fedapp.tables.values import category_key
+
+SUSPECT_RATIO = 2.0  # pounds to kilograms, 2.2, is the smallest common change of unit
+SUSPECT_ROWS = 20
+
+
+def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[str]:
+    """Virtual sites differ only as the partition made them, so they are not compared."""
+    found = [*_columns(summaries, schema), *_rows(summaries, schema)]
+    if len(summaries) > 1 and not are_virtual:
+        found += [*_gaps(summaries, schema), *_one_site_only(summaries, schema), *_units(summaries)]
+    return found
+
+
+def _names(columns: list[str] | set[str]) -> str:
+    return listed(map(repr, sorted(columns, key=key)))
+
+
+def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
+    used, everyone = set(map(key, schema.kinds)), summaries.values()
+    rows = sum(summary.rows for summary in everyone)
+    for name in sorted({name for summary in everyone for name in summary.telltale}):
+        if sum(summary.rows for summary in everyone if name in summary.telltale) > rows / 2:
+            yield (
+                f"Column {name!r} all but gives away the label. If it is known only after the "
+                "outcome, leave it out with --drop."
+            )
+    hidden = {name for summary in everyone for name in summary.identifiers if key(name) not in used}
+    if hidden:
+        yield (
+            f"Left out as identifiers or free text: {_names(hidden)}. To use one, name it in "
+            "--categorical or --numeric."
+        )
+    offered = {name for s in everyone for name in (*s.numbers.names, *s.categories, *s.empty)}
+    if idle := {name for name in offered - hidden if key(name) not in used}:
+        yield f"Left out as empty, constant or too rare: {_names(idle)}."
+
+
+def _rows(summaries: Summaries, schema: Schema) -> Iterator[str]:
+    classes = set(map(category_key, schema.classes))
+    unlabelled = {site: summary.unlabelled_rows for site, summary in summaries.items()}
+    rare = {
+        site: summary.rows
+        - sum(n for name, n in summary.classes.items() if category_key(name) in classes)
+        for site, summary in summaries.items()
+    }
+    if count := sum(unlabelled.values()):
+        where = listed(f"{n} at {site}" for site, n in unlabelled.items() if n)
+        yield f"Rows without a label were left out: {count} ({where})."
+    if any(rare.values()):
+        where = listed(f"{n} at {site}" for site, n in rare.items() if n)
+        yield (
+            f"Some rows are of a class that their site did not name, being too rare there or not "
+            f"among --classes ({where}). They are left out unless it is one of the model's classes."
+        )
+
+
+def _gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
+    lacking = defaultdict(list)
+    for site, summary in summaries.items():
+        numbers = zip(summary.numbers.names, summary.numbers.count, strict=True)
+        filled = {key(name) for name, count in numbers if count}
+        filled |= {key(name) for name, counts in summary.categories.items() if counts.keys() - {""}}
+        if absent := tuple(name for name in schema.kinds if key(name) not in filled):
+            lacking[absent].append(site)
+    for absent, sites in lacking.items():
+        yield f"Missing, empty or too sparse at {listed(sites)}: {_names(list(absent))}."
+
+
+def _one_site_only(summaries: Summaries, schema: Schema) -> Iterator[str]:
+    used = {key(name): name for name in (schema.label, *schema.kinds)}
+    holders: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+    for site, summary in summaries.items():
+        for name, counts in {**summary.categories, schema.label: summary.classes}.items():
+            for value in filter(None, counts if key(name) in used else ()):
+                holders[used[key(name)], category_key(value)].append((site, value))
+    own = defaultdict(list)
+    for (name, _), ((site, value), *others) in holders.items():
+        if not others:
+            own[site].append(f"{name} = {value}")
+    for site, values in own.items():
+        yield f"Only {site} reports {listed(values)}."
+
+
+def _units(summaries: Summaries) -> Iterator[str]:
+    """A change of unit moves a site's mean by a large factor, and clear of the others' values."""
+    names, stacked = stack_numbers(summaries)
+    sites = np.array(list(summaries))
+    for name, counts, means, variances in zip(
+        names, stacked["count"], stacked["mean"], stacked["variance"], strict=True
+    ):
+        if (known := counts >= SUSPECT_ROWS).sum() < 2:
+            continue
+        mean, spread = means[known], np.sqrt(variances[known])
+        usual = np.argsort(np.abs(mean))[(len(mean) - 1) // 2]
+        size = np.hypot(mean, spread)
+        ratio = np.maximum(size, size[usual]) / np.maximum(np.minimum(size, size[usual]), 1e-300)
+        apart = np.abs(mean - mean[usual]) > spread + spread[usual]
+        is_flag = np.allclose(spread**2, mean * (1 - mean))
+        for odd in np.flatnonzero((ratio > SUSPECT_RATIO) & (apart | (ratio > 20)) & ~is_flag)[:3]:
+            yield (
+                f"Column {name!r} averages {mean[odd]:.4g} at {sites[known][odd]}, but "
+                f"{mean[usual]:.4g} at {sites[known][usual]}. Check its unit, and whether a "
+                "number such as 0 stands for a missing value."
+            )

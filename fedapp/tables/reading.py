@@ -1,0 +1,189 @@
+"""From a file's cells to a table, for training or for prediction."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedapp.errors import FedappError, listed, suggestion
+from fedapp.settings import Reading
+from fedapp.tables import values
+from fedapp.tables.cells import Cells, distinct_names, key, read_cells
+from fedapp.tables.columns import FEW, Kind, Typist
+from fedapp.tables.limits import check_limit
+from fedapp.tables.table import Table
+
+
+class Columns:
+    """A file's columns by name. Each is handed out once, so that its text can be freed."""
+
+    def __init__(self, cells: Cells, reading: Reading) -> None:
+        self.source, self.rows = cells.source, len(cells.columns[0]) if cells.columns else 0
+        self.names = {key(name): name for name in distinct_names(cells, reading)}
+        self.cells = dict(zip(self.names, cells.columns, strict=True))
+        cells.columns.clear()
+
+    def get(self, name: str, setting: str) -> pa.ChunkedArray:
+        if key(name) not in self.cells:
+            hint = suggestion(name, self.names.values())
+            if sum(any(map(str.isalpha, header)) for header in self.names) <= len(self.names) / 2:
+                hint = "If it has no header row, name its columns with --column-names."
+            raise FedappError(f"{self.source} has no column {name!r} for {setting}. {hint}")
+        return self.cells[key(name)]
+
+    def filled(self) -> pa.ChunkedArray:
+        """Which rows have anything in them."""
+        found = pa.chunked_array([np.zeros(self.rows, bool)])
+        for column in self.cells.values():
+            has_text = pc.not_equal(pc.utf8_trim_whitespace(column.cast(pa.string())), "")
+            if pc.all(found := pc.or_(found, has_text.fill_null(False))).as_py():
+                break
+        return found
+
+    def keep_rows(self, kept: pa.ChunkedArray) -> None:
+        if (rows := pc.sum(kept, min_count=0).as_py()) < self.rows:
+            for name, column in self.cells.items():
+                self.cells[name] = column.filter(kept)
+            self.rows = rows
+
+
+def read_table(path: Path, reading: Reading, site_column: str = "") -> Table:
+    return labelled_table(read_cells(path, reading), reading, site_column)
+
+
+def labelled_table(cells: Cells, reading: Reading, site_column: str = "") -> Table:
+    if not reading.label:
+        raise FedappError(f"Say with --label which column of {cells.source} to predict.")
+    columns, typist = Columns(cells, reading), Typist(cells, reading, {})
+
+    def categories(name: str, setting: str) -> pd.Categorical:
+        return values.to_categories(typist.clean(name, columns.get(name, setting)))
+
+    columns.keep_rows(columns.filled())
+    labels = _classes(categories(reading.label, "--label"), reading, cells.source)
+    labelled = labels.codes >= 0
+    columns.keep_rows(pa.chunked_array([labelled]))
+    persons = categories(reading.id_column, "--id-column") if reading.id_column else None
+    sites = categories(site_column, "--site-column") if site_column else None
+    if sites is not None and (nowhere := int((sites.codes < 0).sum())):
+        raise FedappError(
+            f"{nowhere} rows of {cells.source} have no {site_column!r}. Fill it in, or give them "
+            f"a site with --recode '{site_column}:=other'."
+        )
+    for name in (reading.label, reading.id_column, site_column, *reading.drop):
+        columns.cells.pop(key(name), None)
+    return replace(
+        _features(columns, typist),
+        headers=tuple(columns.names.values()),
+        labels=labels[labelled],
+        unlabelled=int((~labelled).sum()),
+        persons=persons,
+        sites=sites,
+    )
+
+
+def check_named_columns(reading: Reading, tables: Iterable[Table]) -> None:
+    """A misspelt `drop` must not leave the column in. One site having the column is enough."""
+    headers = {key(name): name for table in tables for name in table.headers}
+    named = {
+        "drop": reading.drop,
+        "numeric": reading.numeric,
+        "categorical": reading.categorical,
+        "recode": [rule.partition(":")[0] for rule in reading.recode],
+    }
+    for setting, names in named.items():
+        for name in names:
+            if key(name) not in headers:
+                hint = suggestion(name, headers.values())
+                raise FedappError(f"There is no column {name!r} for --{setting}. {hint}")
+
+
+def unlabelled_table(
+    cells: Cells, reading: Reading, kinds: Mapping[str, Kind], carried: str = ""
+) -> tuple[Table, pa.ChunkedArray | None]:
+    """The columns that a model needs, typed as in training, and one more as the file has it."""
+    columns = Columns(cells, reading)
+    if absent := [name for name in kinds if key(name) not in columns.cells]:
+        raise FedappError(
+            f"{cells.source} lacks columns that the model needs: {listed(map(repr, absent))}. "
+            "Add them, empty if need be, or use --rename."
+        )
+    if cells.is_file:
+        columns.keep_rows(columns.filled())
+    kept = columns.get(carried, "--id-column") if carried else None
+    known = {key(name): kind for name, kind in kinds.items()}
+    columns.cells = {name: columns.cells[name] for name in known}
+    return _features(columns, Typist(cells, reading, known)), kept
+
+
+def _features(columns: Columns, typist: Typist) -> Table:
+    numbers = np.empty((len(columns.cells), columns.rows))  # rows never written cost no memory
+    number_names: list[str] = []
+    texts, undecided, kinds = {}, {}, {}
+    for column in sorted(columns.cells):
+        name = columns.names[column]
+        typed = typist.type(name, columns.cells.pop(column))
+        kinds[name] = typed.kind
+        if typed.categories is not None:
+            texts[name] = typed.categories
+            where, remedy = f"Column {name!r} of {columns.source}", "Leave it out with --drop."
+            if not typist.known:
+                check_limit("categories", len(typed.categories.categories), where, remedy)
+        elif typed.kind in ("number", "date"):
+            if typed.numbers is None:
+                undecided[len(number_names)] = typed.undecided
+            else:
+                numbers[len(number_names)] = typed.numbers
+            number_names.append(name)
+        if columns.rows > 100_000:
+            pa.default_memory_pool().release_unused()
+    for position, text in undecided.items():
+        numbers[position] = typist.settle(number_names[position], text)
+
+    def having(kind: Kind) -> tuple[str, ...]:
+        return tuple(name for name in kinds if kinds[name] == kind)
+
+    return Table(
+        columns.rows,
+        number_names,
+        numbers[: len(number_names)],
+        texts,
+        dates=frozenset(having("date")),
+        empty=tuple(name for name in having("empty") if not name.startswith("unnamed: ")),
+        identifiers=having("identifier"),
+    )
+
+
+def _classes(labels: pd.Categorical, reading: Reading, source: str) -> pd.Categorical:
+    where = f"The label {reading.label!r} of {source}"
+    names = pd.Series([values.category_key(name) for name in labels.categories], dtype=object)
+    numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce")
+    unsure = names.isin(values.MAYBE_MISSING)
+    if numbers[~unsure].notna().all() and (~unsure).sum() > 1:
+        labels = labels.remove_categories(labels.categories[unsure.to_numpy()])
+        numbers = numbers[~unsure]
+        are_codes = (numbers % 1 == 0).all() and numbers.between(0, 2 * len(numbers)).all()
+        is_continuous = len(numbers) > FEW / 2 if (numbers % 1).any() else len(numbers) > FEW
+        is_continuous &= not (are_codes and numbers.min() < 10)
+    else:
+        is_continuous = False
+    count = len(labels.categories)
+    if not count:
+        raise FedappError(f"{where} is empty in every row.")
+    if key(reading.label) not in map(key, reading.categorical):
+        if is_continuous:
+            raise FedappError(
+                f"{where} is a continuous number, with {count} values, but fedapp predicts "
+                "classes. Group the values or, if each is a class, name it in --categorical."
+            )
+        if count > max(FEW, len(labels) / 2):
+            raise FedappError(
+                f"{where} has {count} values in {len(labels)} rows, like an identifier. Choose "
+                "another --label or, if each is a class, name it in --categorical."
+            )
+    check_limit("classes", count, where, "Group them with --recode.")
+    return labels

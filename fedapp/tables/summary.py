@@ -1,0 +1,156 @@
+"""What a site tells the server about its table, so that all can agree on one encoding."""
+
+import numpy as np
+import pandas as pd
+from msgspec import Struct
+
+from fedapp.arrays import Array
+from fedapp.tables.splits import Split
+from fedapp.tables.table import Table
+
+MOST_GROUPS = 96
+TELLTALE_ROWS = (50, 20_000)
+
+
+class Numbers(Struct, frozen=True):
+    """Statistics of the numeric columns, one entry or row for each."""
+
+    names: list[str]
+    count: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    # The shape of the distribution, as the means and sizes of groups of neighbouring values.
+    group_means: np.ndarray
+    group_sizes: np.ndarray
+
+
+class Summary(Struct, frozen=True):
+    """Test rows have no part in it, apart from their number."""
+
+    training_rows: int
+    validation_rows: int
+    test_rows: int
+    unlabelled_rows: int
+    classes: dict[str, int]
+    numbers: Numbers
+    dates: list[str]
+    categories: dict[str, dict[str, int]]  # the empty name counts missing values
+    empty: list[str]
+    identifiers: list[str]
+    telltale: list[str]  # columns that all but give away the label
+
+    @property
+    def rows(self) -> int:
+        return self.training_rows + self.validation_rows
+
+
+def summarise(table: Table, split: Split, min_count: int) -> Summary:
+    """Nothing in the result rests on fewer than `min_count` rows."""
+    rows = np.sort(np.concatenate([split.training, split.validation]))
+    return Summary(
+        training_rows=len(split.training),
+        validation_rows=len(split.validation),
+        test_rows=len(split.test),
+        # Sites that share a table leave its unlabelled rows to the one with its first row.
+        unlabelled_rows=table.unlabelled * (0 in rows or 0 in split.test),
+        classes=_frequent(table.labels, rows, min_count),
+        numbers=_numbers(table, rows, min_count),
+        dates=sorted(table.dates),
+        categories={name: _frequent(text, rows, min_count) for name, text in table.texts.items()},
+        empty=list(table.empty),
+        identifiers=list(table.identifiers),
+        telltale=_telltale(table, rows),
+    )
+
+
+def _frequent(column: pd.Categorical, rows: Array, min_count: int) -> dict[str, int]:
+    counts = np.bincount(column.codes[rows].astype(np.intp) + 1)
+    names = ["", *column.categories.tolist()]
+    return {names[code]: int(counts[code]) for code in np.flatnonzero(counts >= min_count)}
+
+
+def _numbers(table: Table, rows: Array, min_count: int) -> Numbers:
+    columns = len(table.number_names)
+    groups = int(np.clip(len(rows) // min_count, 1, MOST_GROUPS))
+    count, mean, variance = np.zeros(columns, np.int64), np.zeros(columns), np.zeros(columns)
+    means, sizes = np.zeros((columns, groups + 1)), np.zeros((columns, groups + 1), np.int32)
+    for span, block in table.number_blocks(np.arange(columns), rows):
+        block.sort(axis=1)
+        present = (~np.isnan(block)).sum(axis=1, keepdims=True)
+        median = np.nan_to_num(np.take_along_axis(block, np.maximum(present - 1, 0) // 2, axis=1))
+        offsets = np.nan_to_num(block - median, copy=False)
+        others = np.count_nonzero(offsets, axis=1, keepdims=True)
+        # Where nearly all rows share one value, even a mean would give away the few that differ.
+        offsets *= (others >= min_count) | (present - others < min_count)
+        present *= present >= min_count
+        offsets *= present > 0
+        shift = offsets.sum(axis=1, keepdims=True) / np.maximum(present, 1)
+        squares = np.square(offsets).sum(axis=1, keepdims=True) / np.maximum(present, 1)
+        count[span] = present[:, 0]
+        mean[span] = ((median + shift) * (present > 0))[:, 0]
+        variance[span] = np.maximum(squares - shift**2, 0)[:, 0]
+        centres, sizes[span] = _groups(offsets, present, groups, min_count)
+        means[span] = (median + centres) * (sizes[span] > 0)
+    means, sizes = _merge_ties(means, sizes)
+    return Numbers(table.number_names, count, mean, variance, means, sizes)
+
+
+def _groups(offsets: Array, present: Array, most: int, min_count: int) -> tuple[Array, Array]:
+    """Cut sorted values into equal groups. A median that many rows share, such as the zero of a
+    column that is mostly zero, is a group of its own, so that the others describe the rest."""
+    below = (offsets < 0).sum(axis=1, keepdims=True)
+    ties = present - np.count_nonzero(offsets, axis=1, keepdims=True)
+    ties *= ties >= min_count
+    rest = present - ties
+    groups = np.clip(rest // min_count, 1, most)
+    ends = np.minimum(np.arange(most + 1), groups) * rest // groups
+    totals = np.cumsum(np.pad(offsets, ((0, 0), (1, 0))), axis=1)
+    sums = np.diff(np.take_along_axis(totals, ends + ties * (ends > below), axis=1))
+    sizes = np.diff(ends)
+    centres = np.hstack([sums / np.maximum(sizes, 1), np.zeros_like(ties)])
+    return centres, np.hstack([sizes, ties])
+
+
+def _merge_ties(means: Array, sizes: Array) -> tuple[Array, Array]:
+    """Join neighbouring groups with one mean, which shrinks a 0/1 column to two entries."""
+    starts = (np.diff(means, axis=1, prepend=np.nan) != 0) & (sizes > 0)
+    starts[:, 1:] |= (sizes[:, :-1] == 0) & (sizes[:, 1:] > 0)
+    slot = np.maximum(np.cumsum(starts, axis=1) - 1, 0)
+    shape = (len(means), slot.max(initial=0) + 1)
+    cell = np.arange(len(means))[:, None] * shape[1] + slot
+    merged = np.zeros(shape)
+    merged.flat[cell[starts]] = means[starts]
+    totals = np.bincount(cell.ravel(), sizes.ravel(), merged.size)
+    return merged, totals.reshape(shape).astype(np.int32)
+
+
+def _telltale(table: Table, rows: Array) -> list[str]:
+    """Columns that alone account for nearly all of the label's variation."""
+    fewest, most = TELLTALE_ROWS
+    rows = rows[:: 1 + len(rows) // most]
+    _, labels, totals = np.unique(table.labels.codes[rows], return_inverse=True, return_counts=True)
+    if (errors_of_guessing := len(rows) - totals.max()) < fewest / 2:
+        return []
+    found = []
+    for name, text in table.texts.items():
+        cells = (text.codes[rows].astype(np.intp) + 1) * len(totals) + labels
+        counts = np.bincount(cells, minlength=(len(text.categories) + 1) * len(totals))
+        counts = counts.reshape(-1, len(totals))
+        right = counts.max(axis=1)[counts.sum(axis=1) > 1].sum()
+        if len(rows) - right <= 0.05 * errors_of_guessing:
+            found.append(name)
+    by_class = np.argsort(labels, kind="stable")
+    starts = np.cumsum(totals) - totals
+    for span, block in table.number_blocks(np.arange(len(table.number_names)), rows[by_class]):
+        # Classes whose central ranges do not overlap are told apart by thresholds.
+        block = np.nan_to_num(block, nan=-np.finfo(float).max)
+        for start, total in zip(starts, totals, strict=True):
+            block[:, start : start + total].sort(axis=1)
+        low, high = block[:, starts + totals // 50], block[:, starts + totals - 1 - totals // 50]
+        apart: Array = np.asarray(
+            (np.sort(high, axis=1)[:, :-1] < np.sort(low, axis=1)[:, 1:]).all(axis=1)
+        )
+        found += [
+            name for name, tells in zip(table.number_names[span], apart, strict=True) if tells
+        ]
+    return found

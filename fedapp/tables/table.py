@@ -1,0 +1,36 @@
+"""A table whose columns have their types."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fedapp.arrays import Array
+
+BLOCK_CELLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """Sites share one table by holding row numbers, so it is never copied."""
+
+    rows: int
+    number_names: list[str]
+    numbers: Array  # float64, one row for each column; NaN is missing
+    texts: dict[str, pd.Categorical] = field(default_factory=dict)
+    dates: frozenset[str] = frozenset()
+    empty: tuple[str, ...] = ()
+    identifiers: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()  # all that the file has
+    labels: pd.Categorical = field(default_factory=lambda: pd.Categorical([]))
+    unlabelled: int = 0
+    persons: pd.Categorical | None = None
+    sites: pd.Categorical | None = None
+
+    def number_blocks(self, columns: Array, rows: Array) -> Iterator[tuple[slice, Array]]:
+        """Some of the numbers, a few columns at a time, so that temporaries stay small."""
+        step = max(1, BLOCK_CELLS // max(1, len(rows)))
+        for start in range(0, len(columns), step):
+            span = slice(start, start + step)
+            yield span, self.numbers[np.ix_(columns[span], rows)]

@@ -1,0 +1,130 @@
+"""What the text in a column means: missing values, numbers, dates and categories."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedapp.arrays import Array
+from fedapp.errors import FedappError
+from fedapp.tables.cells import key
+
+MISSING = (
+    "", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "--", ".",
+    "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!", "#null!", "#num!", "#ref!",
+)  # fmt: skip
+# These can be real categories, so they count as missing only among numbers, dates or yes and no.
+MAYBE_MISSING = ("none", "nil", "missing", "unknown", "not available", "inf", "-inf")
+YES_AND_NO = frozenset({"yes", "no", "true", "false", "y", "n"})
+
+_SPACES = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
+_UNITS = r"[$€£¥%]"
+NUMBER = {
+    mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{2,3}})*[{group}{_SPACES}]\d{{3}})"
+    rf"([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?$"
+    for mark, point, group in (("point", ".", ","), ("comma", ",", "."))
+}
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]0*)?|\d{0,40}\.\d{1,40})")
+_TIME = r"([ T,]+\d{1,2}:\d{2}.*)?$"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_FIRST = r"^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+_YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](?:\d{4}|\d{2})"
+_NAMED_MONTH = rf"^(\d{{1,2}}\.?[ -]{_MONTH}|{_MONTH} \d{{1,2}})(st|nd|rd|th)?,?[ -]\d{{2,4}}"
+DATE = rf"(?i)({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}"
+
+
+def category_key(text: str) -> str:
+    """What two spellings of a category have in common.
+
+    >>> [category_key(text) for text in ("1", "1.0", "1,0", "2.50", " Yes", "10")]
+    ['1', '1', '1', '2.5', 'yes', '10']
+    """
+    folded = key(text)
+    if _PLAIN_NUMBER.fullmatch(folded) and not re.match(r"0\d|.*,000$", folded):
+        digits = f"{Decimal(folded.replace(',', '.')):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return folded
+
+
+def without(text: pa.ChunkedArray, spellings: Iterable[str]) -> pa.ChunkedArray:
+    is_missing = pc.is_in(pc.utf8_lower(text), pa.array(spellings, pa.string()))
+    return pc.if_else(is_missing, None, text)
+
+
+def matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers without their currency or per cent sign, and with the keyboard's minus."""
+    signed = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    bracketed = pc.replace_substring_regex(signed, r"^\((.*\d.*)\)$", r"-\1")
+    return pc.replace_substring_regex(bracketed, rf"[{_SPACES}]?{_UNITS}[{_SPACES}]?", "")
+
+
+def to_numbers(text: pa.ChunkedArray, mark: str) -> Array:
+    """Parse with a known decimal mark. Whatever is no number becomes NaN."""
+    valid = pc.if_else(matches(text, NUMBER[mark]), text, None)
+    group = "," if mark == "point" else "."
+    digits = pc.replace_substring_regex(valid, f"[{group}{_SPACES}]", "")
+    return as_floats(pc.replace_substring(digits, ",", "."))
+
+
+def as_floats(column: pa.ChunkedArray) -> Array:
+    numbers: Array = column.cast(pa.float64(), safe=False).to_numpy()
+    return numbers
+
+
+def to_days(text: pa.ChunkedArray, order: str, where: str) -> Array:
+    """Dates as days since 1970. Any that the calendar lacks become NaN."""
+    coded = text.combine_chunks().dictionary_encode()
+    distinct = coded.dictionary.to_pandas()
+    days = _days(distinct, "ISO8601")
+    if len(others := distinct[days.isna()]):
+        year_first = others.str.match(_YEAR_FIRST)
+        days = days.fillna(_days(others[year_first], "mixed"))
+        days = days.fillna(_days(others[~year_first], "mixed", _is_day_first(others, order, where)))
+    return as_floats(pa.chunked_array([pa.array(days, pa.float64()).take(coded.indices)]))
+
+
+def _days(dates: pd.Series, form: str, day_first: bool = False) -> pd.Series:
+    parsed = pd.to_datetime(dates, format=form, dayfirst=day_first, errors="coerce", utc=True)
+    return (parsed - pd.Timestamp("1970-01-01", tz="UTC")) / pd.Timedelta(days=1)
+
+
+def _is_day_first(dates: pd.Series, order: str, where: str) -> bool:
+    parts = dates.str.extract(_YEAR_LAST).dropna()
+    first, second = parts[0].astype(int), parts[2].astype(int)
+    shown = {"day-first": (first > 12).any(), "month-first": (second > 12).any()}
+    if all(shown.values()):
+        raise FedappError(f"{where} has dates with the day first and with the month first.")
+    if any(shown.values()):
+        return bool(shown["day-first"])
+    if order == "auto" and ((first != second) & (parts[1] != ".")).any():
+        raise FedappError(
+            f"{where} has dates such as {dates[parts.index[first != second]].iloc[0]}, which could start "
+            "with the day or the month. Set --date-order to day-first or month-first."
+        )
+    return order != "month-first"
+
+
+def to_categories(text: pa.ChunkedArray) -> pd.Categorical:
+    """Merge the spellings of each category under the most frequent one."""
+    coded = text.combine_chunks().dictionary_encode()
+    spellings: list[str] = coded.dictionary.to_pylist()
+    codes = coded.indices.fill_null(-1).to_numpy()
+    counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
+    keys = [category_key(spelling) for spelling in spellings]
+    chosen: dict[str, str] = {}
+    for index in np.argsort(-counts, kind="stable").tolist():
+        chosen.setdefault(keys[index], spellings[index])
+    if (rest := chosen.keys() - MAYBE_MISSING) <= YES_AND_NO and len(rest) == 2:
+        chosen = {name: chosen[name] for name in rest | (chosen.keys() & {"unknown"})}
+    position = {name: index for index, name in enumerate(sorted(chosen))}
+    merged = np.array([position.get(name, -1) for name in keys] + [-1], np.int32)
+    categories = pd.Index([chosen[name] for name in position], dtype=object)
+    return pd.Categorical.from_codes(merged[codes], categories, validate=False)

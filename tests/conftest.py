@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fedapp.cli import main
+from tests.helpers import ROOT, patients
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("FEDAPP_DATA") or ROOT.parent / "shared" / "data").absolute()
+    if not (folder / "adult").is_dir():
+        pytest.skip("the public tables are absent: point FEDAPP_DATA at them")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDAPP_DATA", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        code = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return printed.err if status else printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def site_files(tmp_path):
+    paths = [tmp_path / f"{name}.csv" for name in ("graz", "linz", "vienna")]
+    for seed, path in enumerate(paths):
+        patients(150 + 50 * seed, seed).to_csv(path, index=False)
+    return paths

@@ -1,0 +1,56 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedapp.engines.local import run_locally
+from fedapp.federation.simulated import load_tables
+from fedapp.settings import Reading
+from fedapp.tables.cells import frame_cells
+from fedapp.tables.datasets import settings_for
+from fedapp.tables.reading import labelled_table
+
+ROOT = Path(__file__).parents[1]
+
+
+def patients(rows, seed=0):
+    """A made-up table with every kind of column, and a label that follows from them."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "age": rng.integers(20, 90, rows),
+            "cost": np.round(rng.lognormal(7, 1, rows), 2),
+            "weight": np.round(rng.normal(75, 12, rows), 1),
+            "ward": rng.choice(["Süd", "Nord", "Ost"], rows),
+            "smoker": rng.choice(["yes", "no"], rows),
+            "admitted": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(rng.integers(0, 900, rows), "D"),
+        }
+    )
+    risk = (table.age - 55) / 10 + 2 * (table.smoker == "yes") - 1 + rng.normal(0, 0.7, rows)
+    table["outcome"] = np.where(risk > 0, "ill", "well")
+    table.loc[rng.random(rows) < 0.1, "weight"] = np.nan
+    table.loc[rng.random(rows) < 0.1, "ward"] = None
+    return table
+
+
+def table_of(frame, label="outcome", **reading):
+    return labelled_table(frame_cells(frame, "test"), Reading(label=label, **reading))
+
+
+def settings_of(**values):
+    return settings_for({name.replace("_", "-"): value for name, value in values.items()})
+
+
+def run(**values):
+    settings = settings_of(**{"baselines": False, **values})
+    return run_locally(load_tables(settings), settings, lambda _: None)
+
+
+def metrics_of(folder):
+    return json.loads((Path(folder) / "metrics.json").read_text())
+
+
+def weights_of(folder):
+    return (Path(folder) / "model.safetensors").read_bytes()

@@ -1,0 +1,116 @@
+"""Real `flwr run`, SuperLink and Ray processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fedapp.engines.processes import flower_environment, free_port
+from tests.helpers import ROOT, metrics_of, weights_of
+from tests.processes import marked, survivors, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("strategy", "workers"), [("fedavg", 2), ("sequential", 1)])
+def test_ray_gives_the_local_weights_and_leaves_no_process(cli, site_files, strategy, workers):
+    common = ("simulate", *(path.name for path in site_files), "--label", "outcome", "--cycles", 3)
+    common += ("--strategy", strategy, "--dropout", 0.2)
+    cli(*common, "--out", "local")
+    with marked() as mark:
+        cli(*common, "--out", "ray", "--engine", "ray", "--workers", workers)
+        wait_until(lambda: not survivors(mark), 5)
+    assert weights_of("ray") == weights_of("local")
+    assert metrics_of("ray") == metrics_of("local")
+
+
+def test_a_failure_on_ray_is_the_commands_failure(cli, tmp_path):
+    diverging = ("--learning-rate", 1e30, "--max-gradient", 0, "--activation", "relu")
+    assert "NaN" in cli("simulate", "wdbc", "--engine", "ray", *diverging, "--out", "a", status=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_killing_the_command_ends_flower_and_ray(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "fedapp",
+        "simulate",
+        "wdbc",
+        "--engine",
+        "ray",
+        "--workers",
+        "1",
+    ]
+    with marked() as mark, subprocess.Popen(command, cwd=tmp_path) as process:
+        wait_until(lambda: any("raylet" in p.name() for p in survivors(mark)), 90)
+        process.kill()
+        process.wait()
+        wait_until(lambda: not survivors(mark), 10)
+
+
+def test_plain_flwr_run_from_a_second_checkout(cli, tmp_path):
+    """The background SuperLink starts in a stale checkout, with Flower's own defaults."""
+    stale = tmp_path / "stale"
+    for package in ("fedapp", "strategies"):
+        (stale / package).mkdir(parents=True)
+        (stale / package / "__init__.py").write_text("raise RuntimeError('the stale checkout')")
+    environment = flower_environment(tmp_path / "flwr") | {
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "0",
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
+        "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
+        "UV_OFFLINE": "1",
+    }
+
+    def flwr_run(config, folder):
+        command = ["flwr", "run", ROOT, "--stream", "--run-config", config, "--federation-config"]
+        command.append("num-supernodes=3 init-args-num-cpus=2")
+        env = os.environ | environment | {"FEDAPP_TEST_MARK": mark}
+        return subprocess.run(
+            command, cwd=folder, env=env, capture_output=True, text=True, timeout=180
+        ).stdout
+
+    with marked() as mark:
+        assert "FAILED. Give 'a' as an absolute path" in flwr_run("out='a'", stale)
+        assert "ask for 5 clients, but Flower runs 3" in flwr_run("clients=5", ROOT)
+        printed = flwr_run(f"strategy='sequential' cycles=2 out='{tmp_path / 'b'}'", ROOT)
+    assert "No additional application dependencies" in printed
+    assert "the run succeeded" in printed
+    cli("simulate", "--config", "b/config.toml", "--out", "c")
+    assert weights_of("b") == weights_of("c")
+
+
+def test_nobody_is_contacted_by_default(tmp_path):
+    script = """
+import os, fedapp.engines.flower_app, requests
+from flwr.supercore import telemetry, update_check
+from ray._common.usage import usage_lib
+from ray._private import services
+requests.get = lambda *_, **__: os._exit(3)
+usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+assert not usage_lib.usage_stats_enabled() and services.get_node_ip_address() == "127.0.0.1"
+assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
+assert os.environ[update_check.FLWR_DISABLE_UPDATE_CHECK] == "1"
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env={"HOME": str(tmp_path)}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_wheel_runs_outside_the_checkout(tmp_path):
+    python = [sys.executable, "-m"]
+    subprocess.run(
+        [*python, "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True
+    )
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    script = (
+        "import fedapp.cli, strategies as s; print(fedapp.__file__, s.__file__); fedapp.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "simulate", "wdbc", "--cycles", "2", "--out", "a"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert printed.count(str(tmp_path / "site")) == 2
+    assert (tmp_path / "a" / "report.html").exists()
