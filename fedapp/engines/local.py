@@ -1,15 +1,26 @@
-"""The engine that calls each site's `ClientApp` in turn, in this process."""
+"""The engine that calls each site in turn, in this process."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from flwr.app import Context, Message, RecordDict
-from flwr.serverapp import Grid
+from flwr.common import (
+    Code,
+    EvaluateRes,
+    FitIns,
+    FitRes,
+    GetPropertiesIns,
+    GetPropertiesRes,
+    NDArrays,
+    Parameters,
+    Status,
+    ndarrays_to_parameters,
+    parameters_to_ndarrays,
+)
 
 from fedapp.arithmetic import one_thread
+from fedapp.errors import FedappError
 from fedapp.federation.client import SiteClient
-from fedapp.federation.client_app import client_app
-from fedapp.federation.flower_internals import allow_messages
+from fedapp.federation.link import Call, SiteRefusedError
 from fedapp.federation.rounds import federate
 from fedapp.federation.run import Run, Watcher
 from fedapp.federation.simulated import simulated_clients
@@ -17,38 +28,40 @@ from fedapp.federation.sites import Sites
 from fedapp.settings import Settings
 from fedapp.tables.table import Table
 
+OK = Status(Code.OK, "")
 
-class LocalGrid(Grid):
-    def __init__(self, sites: Sequence[SiteClient]) -> None:
-        allow_messages()
-        clients = [site.to_client() for site in sites]
-        self.app = client_app(lambda context: clients[context.node_id - 1])
-        nodes = range(1, len(sites) + 1)
-        self.contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in nodes}
-        self.inbox: dict[str, Message] = {}
 
-    def get_node_ids(self) -> Iterable[int]:
-        return list(self.contexts)
+class LocalLink:
+    """Makes no Flower `Message`, which takes longer than a small site's training."""
 
-    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        self.inbox = {str(message.metadata.dst_node_id): message for message in messages}
-        return list(self.inbox)
+    def __init__(self, clients: Sequence[SiteClient]) -> None:
+        self.clients = dict(enumerate(clients, 1))
+        self._decoded: tuple[Parameters | None, NDArrays] = (None, [])
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        for message_id in message_ids:
-            message = self.inbox.pop(message_id)
-            reply = self.app(message, self.contexts[message.metadata.dst_node_id])
-            vars(reply.metadata)["_reply_to_message_id"] = message_id
-            yield reply
+    def exchange(
+        self, calls: Mapping[int, Call], read: Callable[[int, Any], Any]
+    ) -> dict[int, Any]:
+        results = {}
+        for node, call in calls.items():
+            try:
+                results[node] = read(node, self._answer(self.clients[node], call))
+            except FedappError as error:
+                raise SiteRefusedError(node, str(error)) from None
+        return results
 
-    def _unused(self, *_: object, **__: object) -> Any:
-        raise NotImplementedError("The round loop only pushes and pulls.")
-
-    set_run = run = create_message = send_and_receive = _unused  # type: ignore[assignment]
+    def _answer(self, client: SiteClient, call: Call) -> GetPropertiesRes | FitRes | EvaluateRes:
+        if isinstance(call, GetPropertiesIns):
+            return GetPropertiesRes(OK, client.get_properties(call.config))
+        if call.parameters is not self._decoded[0]:
+            self._decoded = call.parameters, parameters_to_ndarrays(call.parameters)
+        if isinstance(call, FitIns):
+            weights, rows, metrics = client.fit(self._decoded[1], call.config)
+            return FitRes(OK, ndarrays_to_parameters(weights), rows, metrics)
+        return EvaluateRes(OK, *client.evaluate(self._decoded[1], call.config))
 
 
 def run_locally(tables: dict[str, Table], settings: Settings, watch: Watcher) -> Run:
     with one_thread():
-        clients = simulated_clients(tables, settings)
-        nodes = {client.name: node for node, client in enumerate(clients, 1)}
-        return federate(Sites(LocalGrid(clients), nodes, settings), settings, watch)
+        link = LocalLink(simulated_clients(tables, settings))
+        nodes = {node: client.name for node, client in link.clients.items()}
+        return federate(Sites(link, nodes), settings, watch)

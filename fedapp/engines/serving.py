@@ -15,8 +15,9 @@ from flwr.serverapp import Grid, ServerApp
 from fedapp.engines.events import EVENTS, Events
 from fedapp.errors import FedappError
 from fedapp.federation import run_folder
+from fedapp.federation.link import GridLink
 from fedapp.federation.rounds import federate
-from fedapp.federation.sites import UNNAMED, Sites
+from fedapp.federation.sites import Sites
 from fedapp.reports.console import show_run
 from fedapp.reports.run_report import run_report
 from fedapp.settings import Settings
@@ -32,7 +33,7 @@ def main(grid: Grid, context: Context) -> None:
         settings = _settings(context.run_config)
         folder = Path(settings.out or Path(os.environ["FEDAPP_RUNS"], str(context.run_id)))
         run_folder.check_free(folder, settings.overwrite)
-        run = federate(Sites(grid, _simulated_nodes(grid), settings), settings, events.watch)
+        run = federate(_simulated_sites(grid, settings), settings, events.watch)
         if run.are_virtual:
             run = replace(run, settings=replace(settings, clients=len(run.summaries)))
         run_folder.save(run, folder, run_report(run))
@@ -55,13 +56,15 @@ def _settings(run_config: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _simulated_nodes(grid: Grid) -> dict[str, int]:
+def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
     """The engine registers its nodes while the server is already running."""
     nodes: set[int] = set()
     while not nodes or nodes != set(grid.get_node_ids()):
         nodes = set(grid.get_node_ids())
         time.sleep(0.2)
-    return {f"{UNNAMED}{node}": node for node in nodes}
+    # Simulated sites queue for Ray's workers, so one may have to wait for all the others.
+    link = GridLink(grid, settings.site_timeout * len(nodes), poll_seconds=0.01)
+    return Sites(link, dict.fromkeys(nodes, ""))
 
 
 def simulated_client(context: Context) -> Client:

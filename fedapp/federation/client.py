@@ -160,7 +160,10 @@ class SiteClient(NumPyClient):
         if len(rows) < self.min_count:
             return Tally()
         model.layers.weights[:] = weights
-        return tally(model.layers.log_probabilities(rows.inputs), rows.labels)
+        result = tally(model.layers.log_probabilities(rows.inputs), rows.labels)
+        if not np.isfinite(result.loss):
+            raise DivergedError
+        return result
 
     def _prepare(self, config: Config) -> tuple[Workbench, list[Rows]]:
         """The training, validation and test rows, encoded once for each plan."""

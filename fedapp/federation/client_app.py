@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedapp.errors import FedappError
-from fedapp.federation.sites import REFUSED
+from fedapp.federation.link import REFUSED
 
 
 def client_app(client_for: Callable[[Context], Client]) -> ClientApp:

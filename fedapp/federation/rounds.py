@@ -6,7 +6,7 @@ import numpy as np
 from flwr.common import FitIns, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 
 from fedapp import __version__
-from fedapp.arrays import Array, pack, unpack
+from fedapp.arrays import Array, pack
 from fedapp.federation import messages
 from fedapp.federation.messages import PLAN, RECORD
 from fedapp.federation.run import Progress, Run, Watcher
@@ -29,7 +29,7 @@ def federate(sites: Sites, settings: Settings, watch: Watcher) -> Run:
         __version__, settings.label, settings.part(Holdout), settings.min_count
     )
     introductions = sites.introduce(greeting)
-    summaries = {site.name: site.summary for site in introductions}
+    summaries = sites.summaries
     if not settings.classes and introductions[0].origin == "file":
         check_label_spellings(summaries)
     chosen = _choose(settings, summaries)
@@ -46,14 +46,10 @@ def federate(sites: Sites, settings: Settings, watch: Watcher) -> Run:
     layers.weights[:] = selection.weights
 
     watch(Progress("Testing, and training the baselines" if settings.baselines else "Testing"))
-    final, names = ndarrays_to_parameters([layers.weights]), list(summaries)
+    final = ndarrays_to_parameters([layers.weights])
     recipe = settings.part(Recipe) if settings.baselines else None
-    verdicts = sites.evaluate(names, final, messages.Examine(recipe), messages.Verdict)
-    pooled = None
-    if recipe and settings.data:
-        (pooled,) = sites.evaluate(
-            names[:1], final, messages.Pool(recipe), messages.Pooled
-        ).values()
+    verdicts = sites.examine(final, messages.Examine(recipe), layers.classes)
+    pooled = sites.pool(final, messages.Pool(recipe)) if recipe and settings.data else None
     return Run(
         settings,
         chosen,
@@ -62,7 +58,7 @@ def federate(sites: Sites, settings: Settings, watch: Watcher) -> Run:
         summaries,
         are_virtual,
         found,
-        sites.traffic(),
+        sites.traffic,
         selection.history,
         selection.cycle,
         verdicts,
@@ -80,10 +76,10 @@ def _choose(settings: Settings, summaries: Summaries) -> Settings:
 class _Training:
     def __init__(self, sites: Sites, settings: Settings, initial: Array) -> None:
         self.sites, self.settings = sites, settings
-        self.parameters = ndarrays_to_parameters([initial])
-        self.strategy = build_strategy(settings, self.parameters)
+        self.initial = ndarrays_to_parameters([initial])
+        self.strategy = build_strategy(settings, self.initial)
         self.manager = SeededManager(sites.nodes, settings.seed)
-        self.parameters = self.strategy.initialize_parameters(self.manager) or self.parameters
+        self.parameters = self.strategy.initialize_parameters(self.manager) or self.initial
         self.selection = Selection()
 
     def run(self, watch: Watcher) -> Selection:
@@ -95,9 +91,7 @@ class _Training:
             tallies = self._cycle(cycle, weights) if cycle <= settings.cycles else {}
             if cycle > 1:
                 unvisited = [name for name in self.sites.nodes if name not in tallies]
-                tallies |= self.sites.evaluate(
-                    unvisited, previous, messages.Validate(cycle - 1), Tally
-                )
+                tallies |= self.sites.validate(unvisited, previous, cycle - 1)
                 score = total(tallies[name] for name in sorted(tallies))
                 selection.consider(weights, score, settings)
                 judged = (
@@ -116,22 +110,15 @@ class _Training:
         for server_round in range((cycle - 1) * rounds + 1, cycle * rounds + 1):
             self.manager.server_round = server_round
             chosen = self.strategy.configure_fit(server_round, self.parameters, self.manager)
-            results = self.sites.fit(
-                {
-                    proxy.cid: FitIns(
-                        ins.parameters,
-                        {
-                            **ins.config,
-                            PLAN: self.sites.plan,
-                            RECORD: plain if ins.parameters is start else chained,
-                        },
-                    )
-                    for proxy, ins in chosen
-                }
-            )
-            for name, result in results.items():
-                tallies[name] = unpack(result.metrics.pop(RECORD), messages.Visited).validation
-            replies = [(self.manager.clients[name], result) for name, result in results.items()]
+            calls = {}
+            for proxy, ins in chosen:
+                visit = plain if ins.parameters is start else chained
+                config = {**ins.config, PLAN: self.sites.plan, RECORD: visit}
+                calls[proxy.cid] = FitIns(ins.parameters, config)
+            replies = []
+            for name, (reply, tally) in self.sites.fit(calls, self.initial, previous.size).items():
+                tallies[name] = tally
+                replies.append((self.manager.clients[name], reply))
             merged, _ = self.strategy.aggregate_fit(server_round, replies, [])
             self.parameters = merged or self.parameters
         return tallies

@@ -1,103 +1,126 @@
-"""The server's view of the sites: typed calls by name, over any Flower `Grid`."""
+"""The server's view of the sites: typed calls by name, with checked replies."""
 
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
-from flwr.app import Message, MessageType, RecordDict
-from flwr.common import EvaluateIns, FitIns, FitRes, GetPropertiesIns, Parameters
-from flwr.serverapp import Grid
+from flwr.common import (
+    EvaluateIns,
+    EvaluateRes,
+    FitIns,
+    FitRes,
+    GetPropertiesIns,
+    GetPropertiesRes,
+    Parameters,
+)
 
 from fedapp.arrays import pack, unpack
 from fedapp.errors import FedappError, listed
-from fedapp.federation import messages
-from fedapp.federation.flower_internals import GET_PROPERTIES, records
+from fedapp.federation import checks, messages
+from fedapp.federation.link import Absence, Call, Link, SiteRefusedError
 from fedapp.federation.messages import PLAN, RECORD
 from fedapp.federation.run import Traffic
-from fedapp.settings import Settings
+from fedapp.learning.metrics import Tally
+from fedapp.tables.summary import Summary
 
-REFUSED = 100  # the error code of a site's considered "no"; Flower's own codes are small
-UNNAMED = "node "  # how a simulated node goes until it has said who it is
-POLL_SECONDS = 0.01
 Reply = TypeVar("Reply")
 
 
 class Sites:
-    def __init__(self, grid: Grid, nodes: dict[str, int], settings: Settings) -> None:
-        self.grid, self.nodes, self.settings = grid, nodes, settings
+    def __init__(self, link: Link, nodes: Mapping[int, str]) -> None:
+        """`nodes` gives each node's site. An empty name is learnt from the site itself."""
+        self.link, self.names = link, dict(nodes)
+        self.nodes: dict[str, int] = {}
+        self.summaries: dict[str, Summary] = {}
+        self.traffic: dict[str, Traffic] = defaultdict(Traffic)
         self.plan = b""
-        self.received: dict[int, Traffic] = defaultdict(Traffic)
-
-    def traffic(self) -> dict[str, Traffic]:
-        return {name: self.received[node] for name, node in self.nodes.items()}
 
     def introduce(self, greeting: messages.Greeting) -> list[messages.Introduction]:
-        """From here on the nodes go by the sites' names, in their order."""
-        content = records.getpropertiesins_to_recorddict(GetPropertiesIns({RECORD: pack(greeting)}))
-        replies = {
-            self.nodes[node]: unpack(
-                records.recorddict_to_getpropertiesres(reply).properties[RECORD],
-                messages.Introduction,
-            )
-            for node, reply in self._exchange(dict.fromkeys(self.nodes, (GET_PROPERTIES, content)))
-        }
-        self.nodes = dict(sorted((reply.name, node) for node, reply in replies.items()))
-        return [replies[node] for node in self.nodes.values()]
+        def read(node: int, reply: GetPropertiesRes) -> messages.Introduction:
+            introduction = unpack(reply.properties[RECORD], messages.Introduction)
+            checks.check_introduction(introduction)
+            self.names[node] = self.names[node] or introduction.name
+            checks.require(introduction.name == self.names[node], "another site's name")
+            self._count(node, reply.properties[RECORD])
+            return introduction
 
-    def fit(self, instructions: Mapping[str, FitIns]) -> dict[str, FitRes]:
-        requests = {
-            name: (MessageType.TRAIN, records.fitins_to_recorddict(ins, keep_input=True))
-            for name, ins in instructions.items()
-        }
-        results = {
-            name: records.recorddict_to_fitres(reply, keep_input=True)
-            for name, reply in self._exchange(requests)
-        }
-        return dict(sorted(results.items()))
+        call = GetPropertiesIns({RECORD: pack(greeting)})
+        introductions = self._exchange(dict.fromkeys(self.names, call), read)
+        self.nodes = dict(sorted((name, node) for node, name in self.names.items()))
+        self.summaries = {name: site.summary for name, site in introductions.items()}
+        return list(introductions.values())
 
-    def evaluate(
+    def fit(
+        self, calls: Mapping[str, FitIns], like: Parameters, size: int
+    ) -> dict[str, tuple[FitRes, Tally]]:
+        def read(node: int, reply: FitRes) -> tuple[FitRes, Tally]:
+            summary, record = self.summaries[self.names[node]], reply.metrics.pop(RECORD)
+            checks.check_update(reply, like, size, summary.training_rows)
+            visited = unpack(record, messages.Visited)
+            checks.check_tally(visited.validation, summary.validation_rows)
+            self._count(node, record, *reply.parameters.tensors)
+            return reply, visited.validation
+
+        return self._exchange({self.nodes[name]: call for name, call in calls.items()}, read)
+
+    def validate(self, names: Iterable[str], model: Parameters, cycle: int) -> dict[str, Tally]:
+        def check(tally: Tally, summary: Summary) -> None:
+            checks.check_tally(tally, summary.validation_rows)
+
+        return self._evaluate(names, model, messages.Validate(cycle), Tally, check)
+
+    def examine(
+        self, model: Parameters, request: messages.Examine, classes: int
+    ) -> dict[str, messages.Verdict]:
+        def check(verdict: messages.Verdict, summary: Summary) -> None:
+            checks.check_verdict(verdict, summary, classes)
+
+        return self._evaluate(self.nodes, model, request, messages.Verdict, check)
+
+    def pool(self, model: Parameters, request: messages.Pool) -> messages.Pooled:
+        """The simulation answers this, through any of its nodes, so it is no site's traffic."""
+
+        def read(_: int, reply: EvaluateRes) -> messages.Pooled:
+            return unpack(reply.metrics[RECORD], messages.Pooled)
+
+        call = EvaluateIns(model, {PLAN: self.plan, RECORD: pack(request)})
+        (pooled,) = self._exchange({min(self.names): call}, read).values()
+        return pooled
+
+    def _evaluate(
         self,
-        names: list[str],
-        parameters: Parameters,
+        names: Iterable[str],
+        model: Parameters,
         request: messages.Evaluation,
         kind: type[Reply],
+        check: Callable[[Reply, Summary], None],
     ) -> dict[str, Reply]:
-        ins = EvaluateIns(parameters, {PLAN: self.plan, RECORD: pack(request)})
-        content = records.evaluateins_to_recorddict(ins, keep_input=True)
-        results = {
-            name: unpack(records.recorddict_to_evaluateres(reply).metrics[RECORD], kind)
-            for name, reply in self._exchange(dict.fromkeys(names, (MessageType.EVALUATE, content)))
-        }
-        return dict(sorted(results.items()))
+        def read(node: int, reply: EvaluateRes) -> Reply:
+            record = unpack(reply.metrics[RECORD], kind)
+            check(record, self.summaries[self.names[node]])
+            self._count(node, reply.metrics[RECORD])
+            return record
+
+        call = EvaluateIns(model, {PLAN: self.plan, RECORD: pack(request)})
+        return self._exchange({self.nodes[name]: call for name in names}, read)
+
+    def _count(self, node: int, *parts: Any) -> None:
+        traffic = self.traffic[self.names[node]]
+        traffic.messages += 1
+        traffic.size += sum(map(len, parts))
 
     def _exchange(
-        self, requests: Mapping[str, tuple[str, RecordDict]]
-    ) -> Iterator[tuple[str, RecordDict]]:
-        """Push all at once and poll: Flower's own `send_and_receive` sleeps for up to 3 s."""
-        sent = [
-            Message(content, self.nodes[name], kind) for name, (kind, content) in requests.items()
-        ]
-        waiting = dict(zip(self.grid.push_messages(sent), requests, strict=True))
-        deadline = time.monotonic() + self.settings.site_timeout
-        while waiting:
-            for reply in self.grid.pull_messages(list(waiting)):
-                name = waiting.pop(reply.metadata.reply_to_message_id)
-                if reply.has_error():
-                    raise FedappError(
-                        f"Site {name}: {reply.error.reason}".removeprefix(
-                            f"Site {UNNAMED}{self.nodes[name]}: "
-                        )
-                    )
-                traffic = self.received[self.nodes[name]]
-                traffic.messages += 1
-                traffic.size += size_of(reply.content)
-                yield name, reply.content
-            if waiting and time.monotonic() > deadline:
-                raise FedappError(f"No reply in time from {listed(waiting.values())}.")
-            time.sleep(POLL_SECONDS if waiting else 0)
-
-
-def size_of(content: RecordDict) -> int:
-    arrays = (len(a.data) for record in content.array_records.values() for a in record.values())
-    return sum(arrays) + sum(record.count_bytes() for record in content.config_records.values())
+        self, calls: Mapping[int, Call], read: Callable[[int, Any], Reply]
+    ) -> dict[str, Reply]:
+        """Replies come in the order of the sites' names, so that sums do not depend on timing."""
+        try:
+            replies = self.link.exchange(calls, read)
+        except SiteRefusedError as error:
+            name = self.names[error.node]
+            raise FedappError(f"Site {name}: {error}" if name else str(error)) from None
+        named = {self.names[node] or f"node {node}": reply for node, reply in replies.items()}
+        if absent := {n: reply.reason for n, reply in named.items() if isinstance(reply, Absence)}:
+            raise FedappError(
+                f"No answer from {listed(f'{n} ({absent[n]})' for n in sorted(absent))}."
+            )
+        return dict(sorted(named.items()))

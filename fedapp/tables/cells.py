@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,6 +36,7 @@ class Cells:
     is_file: bool = True
 
 
+@lru_cache(maxsize=1 << 15)
 def key(text: str) -> str:
     """What two spellings of a header or category have in common.
 

@@ -58,8 +58,7 @@ class Encoder:
             codes[index] = recode(texts.get(key(category.name)), rows, category.values)
         for index, flagged in enumerate(self.flagged, len(self.schema.categories)):
             codes[index] = ~np.isnan(numbers[flagged])
-        for column in numbers:
-            column[np.isnan(column)] = 0
+        np.copyto(numbers, 0, where=np.isnan(numbers))
         return Features(self, np.ascontiguousarray(numbers.T), np.ascontiguousarray(codes.T))
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,7 @@ _NAMED_MONTH = rf"^(\d{{1,2}}\.?[ -]{_MONTH}|{_MONTH} \d{{1,2}})(st|nd|rd|th)?,?
 DATE = rf"(?i)({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}"
 
 
+@lru_cache(maxsize=1 << 15)
 def category_key(text: str) -> str:
     """What two spellings of a category have in common.
 
@@ -105,9 +107,10 @@ def _is_day_first(dates: pd.Series, order: str, where: str) -> bool:
     if any(shown.values()):
         return bool(shown["day-first"])
     if order == "auto" and ((first != second) & (parts[1] != ".")).any():
+        example = dates[parts.index[first != second]].iloc[0]
         raise FedappError(
-            f"{where} has dates such as {dates[parts.index[first != second]].iloc[0]}, which could start "
-            "with the day or the month. Set --date-order to day-first or month-first."
+            f"{where} has dates such as {example}, which could start with the day or the month. "
+            "Set --date-order to day-first or month-first."
         )
     return order != "month-first"
 
