@@ -29,7 +29,7 @@ def draft_of(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch)
 
 
-def write(path: Path, content: bytes, *, private: bool = False) -> None:
+def write(path: Path, content: bytes | memoryview, *, private: bool = False) -> None:
     with draft_of(path) as draft:
         _write_through(draft, content)
         if private:
@@ -49,7 +49,7 @@ def check_writable(path: Path) -> None:
         raise FedappError(f"{path} cannot be written, as {nearest} is no writable folder.")
 
 
-def _write_through(path: Path, content: bytes) -> None:
+def _write_through(path: Path, content: bytes | memoryview) -> None:
     with path.open("wb") as file:
         file.write(content)
         file.flush()

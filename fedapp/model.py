@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from fedapp import files
 from fedapp.arrays import Array
@@ -16,7 +15,7 @@ from fedapp.learning.layers import Layers
 from fedapp.settings import Reading
 from fedapp.tables.cells import Cells, frame_cells, read_cells
 from fedapp.tables.encoding import Encoder
-from fedapp.tables.export import as_text
+from fedapp.tables.export import csv_bytes
 from fedapp.tables.reading import unlabelled_table
 from fedapp.tables.schema import Schema
 
@@ -63,13 +62,11 @@ class Model:
 
     def write_predictions(self, source: Path, target: Path, id_column: str = "") -> int:
         probabilities, ids = self.score(read_cells(source, self.reading), id_column)
-        columns = {} if ids is None else {id_column: as_text(ids)}
-        columns["prediction"] = as_text(pa.array(self.classes)).take(probabilities.argmax(axis=1))
+        columns = {} if ids is None else {id_column: ids}
+        columns["prediction"] = pa.array(self.classes).take(probabilities.argmax(axis=1))
         for name, column in zip(self.classes, probabilities.T.astype(np.float32), strict=True):
             columns[f"probability_{name}"] = column
-        header = as_text(pa.array(list(columns))).to_pylist()
-        with files.draft_of(target) as draft:
-            pa.csv.write_csv(pa.table(list(columns.values()), names=header), draft)
+        files.write(target, csv_bytes(columns))
         return len(probabilities)
 
     def _cells(self, rows: pd.DataFrame | str | Path) -> Cells:

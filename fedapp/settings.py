@@ -164,7 +164,7 @@ class Recipe(Group):
         bool, about("Keep the best cycle by validation loss, and stop when none is better.")
     ] = True
     patience: Annotated[
-        int, about("Cycles without a gain before stopping. 0: half of all cycles.", ge=0)
+        int, about("Cycles without a gain before stopping. 0: a third of all.", ge=0)
     ] = 0
 
 
@@ -172,7 +172,21 @@ class Recipe(Group):
 class Coordination(Group):
     """How the sites' work is combined"""
 
-    strategy: Annotated[str, about("A strategy's name, or MODULE:CLASS for your own.")] = "fedavg"
+    strategy: Annotated[
+        str,
+        about(
+            "fedavgm, fedavg, fedprox, fedadam, fedyogi, fedmedian, scaffold, sequential, or "
+            "MODULE:CLASS for your own."
+        ),
+    ] = "fedavgm"
+    fraction: Annotated[
+        float, about("Parallel: the share of the sites that train in a cycle.", gt=0, le=1)
+    ] = 1.0
+    server_momentum: Annotated[float, about("For fedavgm.", ge=0, lt=1)] = 0.8
+    server_learning_rate: Annotated[
+        float, about("0: 1 for fedavgm, and 0.01 for fedadam and fedyogi.", ge=0)
+    ] = 0.0
+    proximal_mu: Annotated[float, about("The weight of fedprox's term.", ge=0)] = 0.01
     order: Annotated[
         Literal["shuffled", "fixed"], about("Sequential: a new order each cycle, or by name.")
     ] = "shuffled"

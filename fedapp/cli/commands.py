@@ -6,7 +6,7 @@ from typing import Any
 
 from fedapp.cli.flags import add_command, add_settings, given_settings
 from fedapp.errors import FedappError
-from fedapp.settings import GROUPS, Reading, Settings
+from fedapp.settings import GROUPS, Operation, Reading, Settings
 
 
 def add_to(commands: Any) -> None:
@@ -22,6 +22,17 @@ def add_to(commands: Any) -> None:
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
     add_settings(parser, [Reading], ["label", "id-column", "drop", "categorical", "min-count"])
+
+    parser = add_command(commands, study, "FILE --out FOLDER [options]")
+    parser.add_argument("file", type=Path, metavar="FILE", help="The study's TOML file.")
+    parser.add_argument(
+        "--out", dest="folder", type=Path, required=True, help="The study's folder."
+    )
+    parser.add_argument("--address", default="", help="A Ray cluster, instead of this machine.")
+    parser.add_argument(
+        "--workers", dest="cores", type=int, default=0, metavar="N", help="Cores to use. 0: all."
+    )
+    add_settings(parser, GROUPS, without=["engine", "workers", *Operation.annotations()])
 
 
 def simulate(options: Namespace) -> None:
@@ -57,6 +68,29 @@ def predict(options: Namespace) -> None:
     )
     rows = model.write_predictions(options.file, options.target, options.carried)
     print(f"Wrote {rows:,} predictions to {options.target}")
+
+
+def study(options: Namespace) -> None:
+    """Run a grid of simulations, and write tables and figures.
+
+    A setting given here holds for every run. The same command continues a study that was stopped.
+    """
+    from fedapp.reports.console import progress_bar, show_table
+    from fedapp.studies.grid import read_study
+    from fedapp.studies.results import ranking
+    from fedapp.studies.study import run_study
+
+    trials = read_study(options.file, given_settings(options))
+    with progress_bar() as watch:
+        results = run_study(trials, options.folder, options.address, max(options.cores, 0), watch)
+    show_table(*ranking(results))
+    print(f"results.csv and report.html are in {options.folder}")
+    if failed := [result for result in results if result.error]:
+        first = ", ".join(f"{key} {value}" for key, value in failed[0].point.items())
+        raise FedappError(
+            f"{len(failed)} of {len(results)} runs failed; results.csv has each reason. "
+            f"The first ({first}): {failed[0].error}"
+        )
 
 
 def _add_target(parser: Any, text: str) -> None:

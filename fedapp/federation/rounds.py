@@ -68,7 +68,10 @@ def federate(sites: Sites, settings: Settings, watch: Watcher) -> Run:
 
 def _choose(settings: Settings, summaries: Summaries) -> Settings:
     rows = sum(summary.training_rows for summary in summaries.values())
-    columns = max(len(summary.numbers.names) for summary in summaries.values())
+    columns = max(
+        int((np.count_nonzero(summary.numbers.group_sizes, axis=1) > 2).sum())
+        for summary in summaries.values()
+    )
     chosen = complete(settings, rows, 1 if is_sequential(settings.strategy) else len(summaries))
     return replace(chosen, bins=default_bins(rows, columns)) if chosen.bins < 0 else chosen
 

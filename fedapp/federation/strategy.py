@@ -35,7 +35,11 @@ def strategy_class(name: str) -> type[Strategy]:
 
 
 def check_strategy(settings: Settings) -> None:
-    strategy_class(settings.strategy)
+    name = settings.strategy
+    if getattr(strategy_class(name), "needs_sgd", False) and settings.optimizer != "sgd":
+        raise FedappError(f"The strategy {name} needs --optimizer sgd.")
+    if is_sequential(name) and settings.fraction < 1:
+        raise FedappError(f"The strategy {name} visits every site. Leave out --fraction.")
 
 
 def is_sequential(name: str) -> bool:
@@ -49,11 +53,23 @@ def build_strategy(settings: Settings, initial: Parameters) -> Strategy:
         "min_evaluate_clients": 1,
         "min_available_clients": 1,
         "fit_metrics_aggregation_fn": lambda _: {},
+        "fraction_fit": settings.fraction + 1e-9,  # Flower rounds down, and 0.29 * 100 is below 29
+        "server_momentum": settings.server_momentum,
+        "server_learning_rate": settings.server_learning_rate or 1.0,
+        "eta": settings.server_learning_rate or 0.01,
+        "tau": 1e-3,  # as in Reddi et al. 2021; Flower's 1e-9 moves every weight by the full rate
+        "proximal_mu": settings.proximal_mu,
         "shuffle": settings.order == "shuffled",
         "seed": settings.seed,
     }
     chosen = strategy_class(settings.strategy)
-    return chosen(**{name: options[name] for name in _keywords(chosen) if name in options})
+    try:
+        return chosen(**{name: options[name] for name in _keywords(chosen) if name in options})
+    except TypeError as error:
+        raise FedappError(
+            f"The strategy {settings.strategy} cannot be built: {error}. Give that argument a "
+            "default in a subclass."
+        ) from None
 
 
 def _keywords(chosen: type) -> list[str]:

@@ -49,9 +49,11 @@ class Layers:
         }
 
     def initialise(self, rng: np.random.Generator) -> None:
-        """Draw from the distribution that `torch.nn.Linear` starts with."""
-        for matrix, bias in self.parameters:
-            bound = matrix.shape[1] ** -0.5
+        """Draw as `torch.nn.Linear` does, but smaller over many inputs, where the random start
+        would stay in the model as noise."""
+        for index, (matrix, bias) in enumerate(self.parameters):
+            inputs = matrix.shape[1]
+            bound = min(inputs**-0.5, 4 / inputs) if index == 0 else inputs**-0.5
             matrix[:] = rng.uniform(-bound, bound, matrix.shape)
             bias[:] = rng.uniform(-bound, bound, bias.shape)
 

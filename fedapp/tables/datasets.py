@@ -48,6 +48,10 @@ SHA256 = {
 PURCHASE_ROWS, PURCHASE_COLUMNS = 32_000, 600
 
 
+class AbsentDataError(FedappError):
+    pass
+
+
 @dataclass(frozen=True)
 class Dataset:
     load: Callable[[], pd.DataFrame]
@@ -71,7 +75,7 @@ def fetch(folder: str, name: str) -> Path:
         return Path(pooch.retrieve(url, SHA256.get(name), name, target))
     except (OSError, ValueError) as error:
         cause = "its checksum is wrong" if isinstance(error, ValueError) else "the download failed"
-        raise FedappError(
+        raise AbsentDataError(
             f"{name} is not at hand: {cause}. Save {url} in {target}, or point FEDAPP_DATA at a "
             "folder that has it."
         ) from None
