@@ -69,7 +69,7 @@ def references(settings, tables):
 
 def compare(name):
     if name in MADE:
-        x, y = MADE[name](random_state=0)
+        x, y = MADE[name](random_state=1)
         cells = frame_cells(pd.DataFrame(x).assign(y=y), name)
         values, tables = {"label": "y", **SKEWED}, {name: labelled_table(cells, Reading(label="y"))}
     else:
@@ -85,9 +85,8 @@ def compare(name):
 
 
 if __name__ == "__main__":
-    print(
-        "| table | fedavgm | sequential | pooled boosting | pooled logistic |\n|---|---|---|---|---|"
-    )
+    print("| table | fedavgm | sequential | pooled boosting | pooled logistic |")
+    print("|---" * 5 + "|")
     for name in sys.argv[1:] or [*TABLES, *MADE]:
         means = pd.DataFrame(compare(name)).groupby(0, sort=False).mean()
         print(

@@ -135,7 +135,7 @@ class Network(Group):
         tuple[Annotated[int, Meta(ge=1, le=8192)], ...],
         about("Widths of the hidden layers, such as 128,64.", min_length=1, max_length=16),
     ] = (128,)
-    activation: Annotated[Literal["tanh", "relu"], about("The hidden activation.")] = "tanh"
+    activation: Annotated[Literal["tanh", "relu"], about("The hidden activation.")] = "relu"
     dropout: Annotated[float, about("Dropout after each hidden layer.", ge=0, lt=1)] = 0.0
     output: Annotated[
         Literal["softmax", "sigmoid", "tanh"],
@@ -164,7 +164,7 @@ class Recipe(Group):
         bool, about("Keep the best cycle by validation loss, and stop when none is better.")
     ] = True
     patience: Annotated[
-        int, about("Cycles without a gain before stopping. 0: a third of all.", ge=0)
+        int, about("Cycles without a gain before stopping. 0: half of all, but at least 40.", ge=0)
     ] = 0
 
 
@@ -182,7 +182,9 @@ class Coordination(Group):
     fraction: Annotated[
         float, about("Parallel: the share of the sites that train in a cycle.", gt=0, le=1)
     ] = 1.0
-    server_momentum: Annotated[float, about("For fedavgm.", ge=0, lt=1)] = 0.8
+    server_momentum: Annotated[
+        float, about("For fedavgm. -1: chosen from the rows.", ge=-1, lt=1)
+    ] = -1.0
     server_learning_rate: Annotated[
         float, about("0: 1 for fedavgm, and 0.01 for fedadam and fedyogi.", ge=0)
     ] = 0.0

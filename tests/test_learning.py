@@ -33,9 +33,9 @@ def flat(parameters):
 @pytest.mark.parametrize(
     ("network", "classes"),
     [
-        (Network(hidden=(5,)), 4),
+        (Network(hidden=(5,), activation="tanh"), 4),
         (Network(hidden=(6, 3), activation="relu"), 2),
-        (Network(hidden=(5,), output="sigmoid"), 2),
+        (Network(hidden=(5,), activation="tanh", output="sigmoid"), 2),
         (Network(hidden=(9,), activation="relu", output="tanh"), 2),
     ],
 )
@@ -66,7 +66,7 @@ def test_the_loop_equals_torch_optim(optimizer, network, classes, weight_decay, 
 
 
 def test_dropout_gradients_equal_autograd_under_the_same_mask():
-    model, rows = example(Network(hidden=(8,), dropout=0.5), 3)
+    model, rows = example(Network(hidden=(8,), activation="tanh", dropout=0.5), 3)
     model.layers.backpropagate(rows.inputs, rows.labels, np.random.default_rng(3))
     mask = torch.tensor(np.random.default_rng(3).random((100, 8), np.float32) >= 0.5)
     logits = model.linears[1](torch.tanh(model.linears[0](torch.tensor(rows.inputs))) * mask * 2)

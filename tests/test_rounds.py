@@ -18,6 +18,7 @@ from tests.helpers import run
 PLAIN = {
     "label": "outcome", "hidden": 6, "batch_size": 1000, "local_epochs": 3, "learning_rate": 0.3,
     "decay": "none", "weight_decay": 0, "max_gradient": 0, "early_stopping": False,
+    "activation": "tanh",
 }  # fmt: skip
 
 

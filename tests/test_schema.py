@@ -51,8 +51,10 @@ def test_bins_are_piecewise_linear_over_the_pooled_quantiles():
     np.testing.assert_allclose(reached, np.linspace(0, 1, 9), atol=0.015)
     inputs = Encoder(schema).encode(table_of(pooled), np.arange(len(pooled)))[:][:, 1:]
     ramps = [np.interp(pooled.cost, number.edges[i : i + 2], [0, 1]) for i in range(8)]
-    np.testing.assert_allclose(inputs + number.centres, np.transpose(ramps), atol=1e-4)
-    np.testing.assert_allclose(inputs.mean(axis=0), 0, atol=0.01)
+    centres = np.array(number.centres)
+    expected = (np.transpose(ramps) - centres) / np.sqrt(4 * centres * (1 - centres))
+    np.testing.assert_allclose(inputs, expected, atol=1e-4)
+    np.testing.assert_allclose(inputs.mean(axis=0), 0, atol=0.02)
 
 
 def test_a_mostly_zero_column_gets_its_bins_from_the_other_rows():

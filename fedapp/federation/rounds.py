@@ -11,10 +11,16 @@ from fedapp.federation import messages
 from fedapp.federation.messages import PLAN, RECORD
 from fedapp.federation.run import Progress, Run, Watcher
 from fedapp.federation.sites import Sites
-from fedapp.federation.strategy import SeededManager, build_strategy, check_strategy, is_sequential
+from fedapp.federation.strategy import (
+    SeededManager,
+    build_strategy,
+    check_strategy,
+    has_momentum,
+    is_sequential,
+)
 from fedapp.learning.layers import Layers
 from fedapp.learning.metrics import Tally, total
-from fedapp.learning.recipe import complete, default_bins
+from fedapp.learning.recipe import complete, complete_parallel, default_bins
 from fedapp.learning.selection import Selection
 from fedapp.randomness import generator
 from fedapp.settings import Holdout, Network, Recipe, Settings
@@ -72,7 +78,10 @@ def _choose(settings: Settings, summaries: Summaries) -> Settings:
         int((np.count_nonzero(summary.numbers.group_sizes, axis=1) > 2).sum())
         for summary in summaries.values()
     )
-    chosen = complete(settings, rows, 1 if is_sequential(settings.strategy) else len(summaries))
+    if is_sequential(settings.strategy):
+        chosen = complete(settings, rows)
+    else:
+        chosen = complete_parallel(settings, rows, len(summaries), has_momentum(settings.strategy))
     return replace(chosen, bins=default_bins(rows, columns)) if chosen.bins < 0 else chosen
 
 

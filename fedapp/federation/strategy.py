@@ -46,6 +46,10 @@ def is_sequential(name: str) -> bool:
     return bool(getattr(strategy_class(name), "one_client_a_round", False))
 
 
+def has_momentum(name: str) -> bool:
+    return "server_momentum" in _keywords(strategy_class(name))
+
+
 def build_strategy(settings: Settings, initial: Parameters) -> Strategy:
     options: dict[str, Any] = {
         "initial_parameters": initial,

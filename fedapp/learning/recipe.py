@@ -7,31 +7,44 @@ import math
 from dataclasses import replace
 from typing import TypeVar
 
-from fedapp.settings import Recipe
+from fedapp.settings import Recipe, Settings
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 BINNED_INPUTS = 512
 
 
-def complete(recipe: AnyRecipe, rows: int, sites: int = 1) -> AnyRecipe:
-    """Fill in a recipe for so many training rows, at so many sites that train side by side."""
-    batch_size = recipe.batch_size or _within(rows // sites // 1000, 32, 512)
-    steps = recipe.local_epochs * rows / sites / batch_size
-    if sites == 1:
-        cycles, rate = _within(4000 / steps, 20, 80), 0.07
-    else:
-        # An average of n sites moves as far as one of them does, on a gradient with 1/n the noise.
-        cycles, rate = _within(8000 / steps, 30, 100), min(0.04 * math.sqrt(sites), 0.5)
-    cycles = recipe.cycles or cycles
-    is_adam = recipe.optimizer == "adam"
+def complete(recipe: AnyRecipe, rows: int) -> AnyRecipe:
+    """Fill in a recipe for so many training rows, which are visited one site after another."""
+    batch_size = recipe.batch_size or _within(rows / 1000, 32, 512)
+    cycles = recipe.cycles or _within(4000 / _steps(recipe, rows, batch_size), 30, 80)
     return replace(
         recipe,
         cycles=cycles,
         batch_size=batch_size,
-        learning_rate=recipe.learning_rate or (1e-3 if is_adam else round(rate, 3)),
+        learning_rate=recipe.learning_rate or (1e-3 if recipe.optimizer == "adam" else 0.07),
         weight_decay=min(1.5 / rows, 0.02) if recipe.weight_decay < 0 else recipe.weight_decay,
-        patience=recipe.patience or max(math.ceil(cycles / 3), 5),
+        patience=recipe.patience or max(cycles // 2, 40),
     )
+
+
+def complete_parallel(settings: Settings, rows: int, sites: int, has_momentum: bool) -> Settings:
+    """The same for sites that train side by side, so that the model goes about as far."""
+    batch_size = settings.batch_size or _within(rows / sites / 1000, 32, 512)
+    steps = _steps(settings, rows / sites, batch_size)
+    cycles = settings.cycles or _within(8000 / steps, 30, 100)
+    momentum = settings.server_momentum
+    if momentum < 0:
+        # Sites that take many steps in a visit go far already, and much momentum would overshoot.
+        momentum = 0.0 if not has_momentum else 0.8 if steps < 50 else 0.5
+    rate = settings.learning_rate
+    if not rate and settings.optimizer == "sgd":
+        chain = complete(Recipe(), rows)
+        distance = chain.learning_rate * chain.cycles * _steps(chain, rows, chain.batch_size)
+        matching = distance * (1 - momentum * has_momentum) / (cycles * steps)
+        # The mean of n sites has 1/n of one's noise, and so bears a higher rate.
+        rate = float(f"{min(matching, 0.04 * math.sqrt(sites), 0.5):.2g}")
+    chosen = replace(settings, batch_size=batch_size, cycles=cycles, learning_rate=rate)
+    return complete(replace(chosen, server_momentum=momentum), rows)
 
 
 def default_bins(rows: int, columns: int) -> int:
@@ -43,6 +56,10 @@ def rate_at(recipe: Recipe, cycle: int) -> float:
     if recipe.decay == "none":
         return recipe.learning_rate
     return recipe.learning_rate * (1 + math.cos(math.pi * (cycle - 1) / recipe.cycles)) / 2
+
+
+def _steps(recipe: Recipe, rows: float, batch_size: int) -> int:
+    return recipe.local_epochs * math.ceil(rows / batch_size)
 
 
 def _within(value: float, low: int, high: int) -> int:

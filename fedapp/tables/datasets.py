@@ -175,7 +175,13 @@ def _shipped(name: str, label: str) -> pd.DataFrame:
 
 
 def _task(test_rows: int, shards: int, hidden: int, **network: Any) -> dict[str, Any]:
-    return {"test-size": test_rows, "shards-per-client": shards, "hidden": hidden, **network}
+    return {
+        "test-size": test_rows,
+        "shards-per-client": shards,
+        "hidden": hidden,
+        "activation": "tanh",
+        **network,
+    }
 
 
 DATASETS = {

@@ -13,6 +13,7 @@ from fedapp.tables.schema import Schema
 from fedapp.tables.table import Table
 from fedapp.tables.values import category_key
 
+RAREST = 0.003
 FARTHEST = 8.0  # in standard deviations; one typing error must not swamp a step
 
 
@@ -30,8 +31,10 @@ class Encoder:
                 lines.append((source, 1.0, 0.0, -FARTHEST, FARTHEST))
             edges = [(edge - number.mean) / number.spread for edge in number.edges]
             for start, end, centre in zip(edges, edges[1:], number.centres, strict=False):
-                slope = 1 / (end - start)
-                lines.append((source, slope, -start * slope - centre, -centre, 1 - centre))
+                # A bin that few rows reach is made taller, or SGD would hardly learn from it.
+                height = 0.5 / max(centre * (1 - centre), RAREST) ** 0.5 if len(edges) > 2 else 1
+                slope, low = height / (end - start), -centre * height
+                lines.append((source, slope, low - start * slope, low, low + height))
         table = np.array(lines).reshape(-1, 5).T
         self.number_source = table[0].astype(np.intp)
         self.slope, self.intercept, self.low, self.high = table[1:].astype(np.float32, order="C")
