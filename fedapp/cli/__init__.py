@@ -1,13 +1,14 @@
 """The `fedapp` command. Heavy imports wait until a command needs them."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
-from fedapp import __version__
 from fedapp.cli import commands
 from fedapp.cli.flags import Parser
 from fedapp.errors import FedappError
+from fedapp.version import __version__
 
 
 def parser() -> argparse.ArgumentParser:
@@ -18,6 +19,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack users' letters
     try:
         options = parser().parse_args(arguments)
         options.command(options)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedapp.cli.flags import add_command, add_settings, given_settings
 from fedapp.errors import FedappError
-from fedapp.settings import GROUPS, Operation, Reading, Settings
+from fedapp.settings import GROUPS, Holdout, Operation, Reading, Settings
 
 
 def add_to(commands: Any) -> None:
@@ -22,6 +22,15 @@ def add_to(commands: Any) -> None:
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
     add_settings(parser, [Reading], ["label", "id-column", "drop", "categorical", "min-count"])
+
+    parser = add_command(commands, inspect, "FILE --label COLUMN [options]")
+    parser.add_argument("file", type=Path, metavar="FILE", help="A site's table.")
+    parser.add_argument("--json", action="store_true", help="Print the whole summary as JSON.")
+    add_settings(parser, [Reading, Holdout])
+
+    parser = add_command(commands, export, "RUN --out FILE")
+    parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
+    _add_target(parser, "The ONNX file to write.")
 
     parser = add_command(commands, study, "FILE --out FOLDER [options]")
     parser.add_argument("file", type=Path, metavar="FILE", help="The study's TOML file.")
@@ -68,6 +77,43 @@ def predict(options: Namespace) -> None:
     )
     rows = model.write_predictions(options.file, options.target, options.carried)
     print(f"Wrote {rows:,} predictions to {options.target}")
+
+
+def inspect(options: Namespace) -> None:
+    """Show how a file is read, and exactly what its summary would tell the coordinator."""
+    import numpy as np
+
+    from fedapp.arrays import to_json
+    from fedapp.reports.inspection import show_summary
+    from fedapp.tables.cells import stem
+    from fedapp.tables.reading import check_named_columns, read_table
+    from fedapp.tables.splits import hold_out
+    from fedapp.tables.summary import summarise
+
+    settings, site = Settings.parse(given_settings(options)), stem(options.file)
+    table = read_table(options.file, settings.part(Reading))
+    check_named_columns(settings, [table])
+    split = hold_out(table, np.arange(table.rows), settings.part(Holdout), site)
+    summary = summarise(table, split, settings.min_count)
+    if options.json:
+        print(to_json(summary).decode(), end="")
+    else:
+        show_summary(site, settings.label, summary, settings.min_count)
+
+
+def export(options: Namespace) -> None:
+    """Write a model as ONNX, encoding included, for onnxruntime to score raw columns."""
+    from fedapp import files
+    from fedapp.model import Model
+
+    try:
+        from fedapp.onnx_export import to_onnx
+    except ModuleNotFoundError:
+        raise FedappError("Exporting needs the onnx extra: pip install '.[onnx]'.") from None
+
+    _check_target(options, options.run)
+    files.write(options.target, to_onnx(Model.load(options.run)))
+    print(f"Wrote {options.target}")
 
 
 def study(options: Namespace) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import tomli_w
 
-from fedapp import __version__
 from fedapp.engines.events import EVENTS, EventReader
 from fedapp.errors import FedappError
 from fedapp.federation.run import Watcher
 from fedapp.settings import Settings
+from fedapp.version import __version__
 
 CHECK_SECONDS = 3
 

@@ -8,7 +8,6 @@ import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import Config, NDArrays, Scalar
 
-from fedapp import __version__
 from fedapp.arithmetic import quick_arithmetic
 from fedapp.arrays import Array, pack, unpack
 from fedapp.errors import RefusalError
@@ -27,6 +26,7 @@ from fedapp.tables.encoding import Encoder, recode
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import summarise
 from fedapp.tables.table import Table
+from fedapp.version import __version__
 
 # Inputs that fit in this many bytes are expanded once, and larger ones as they are used.
 EXPANDED_BYTES = 256 << 20

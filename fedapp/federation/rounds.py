@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from flwr.common import FitIns, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 
-from fedapp import __version__
 from fedapp.arrays import Array, pack
 from fedapp.federation import messages
 from fedapp.federation.messages import PLAN, RECORD
@@ -26,6 +25,7 @@ from fedapp.randomness import generator
 from fedapp.settings import Holdout, Network, Recipe, Settings
 from fedapp.tables.findings import findings
 from fedapp.tables.schema import Summaries, check_label_spellings, merge
+from fedapp.version import __version__
 
 
 def federate(sites: Sites, settings: Settings, watch: Watcher) -> Run:

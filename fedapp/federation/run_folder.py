@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import safetensors.numpy
 
-from fedapp import __version__, files
+from fedapp import files
 from fedapp.arrays import to_json
 from fedapp.errors import FedappError
 from fedapp.federation.run import Run
@@ -16,6 +16,7 @@ from fedapp.learning.layers import Layers
 from fedapp.learning.metrics import Scores, Tally
 from fedapp.settings import Network, Settings, read_toml
 from fedapp.tables.schema import Schema
+from fedapp.version import __version__
 
 FORMAT = 1
 MODEL, SCHEMA, CONFIG = "model.safetensors", "schema.json", "config.toml"

@@ -5,6 +5,7 @@ fraction of autograd's. The tests hold these gradients to autograd's.
 """
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,13 @@ class Layers:
         self.weights, self.gradient = np.zeros((2, size), np.float32)
         self.parameters, self._gradients = self._views(self.weights), self._views(self.gradient)
         self._is_tanh = network.activation == "tanh"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy's views must point into its own vector."""
+        return Layers, (self.widths[0], self.classes, self.network), self.weights
+
+    def __setstate__(self, weights: Array) -> None:
+        self.weights[:] = weights
 
     def _views(self, flat: Array) -> list[tuple[Array, Array]]:
         views = []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import jinja2
 
-from fedapp import __version__
 from fedapp.reports import charts
 from fedapp.reports.console import METRICS, WAYS, figure
+from fedapp.version import __version__
 
 
 @cache

@@ -35,6 +35,10 @@ class Cells:
     delimiter: str = ""
     is_file: bool = True
 
+    def append(self, name: str, column: pa.ChunkedArray) -> None:
+        self.names.append(name)
+        self.columns.append(column)
+
 
 @lru_cache(maxsize=1 << 15)
 def key(text: str) -> str:
@@ -102,7 +106,11 @@ def _read_workbook(path: Path, reading: Reading) -> Cells:
         hint = suggestion(reading.sheet, book.sheet_names)
         raise FedappError(f"{path} has no sheet {reading.sheet!r}. {hint}")
     wanted = [reading.sheet] if reading.sheet else book.sheet_names
-    sheets = {name: cells for name in wanted if (cells := book.get_sheet_by_name(name).to_python())}
+    sheets = {
+        name: cells
+        for name in wanted
+        if (cells := book.get_sheet_by_name(name, load_merged_cells=False).to_python())
+    }
     if len(sheets) > 1:
         raise FedappError(f"{path} has the sheets {listed(sheets)}. Choose one with --sheet.")
     rows: list[list[Any]] = next(iter(sheets.values()), [])

@@ -1,7 +1,6 @@
 """Deciding whether each column holds numbers, dates, categories or identifiers."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -42,25 +41,18 @@ class Typist:
         self.known = kinds
         self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
         self.forced |= {key(name): "category" for name in reading.categorical}
-        self.missing = pa.array([*values.MISSING, *map(key, reading.missing)])
         self.marks: set[str] = set()
-        self.recodes: dict[str, dict[str, str]] = defaultdict(dict)
-        for rule in reading.recode:
-            if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
-                raise FedappError(f"Write the recode {rule!r} as COLUMN:OLD=NEW.")
-            self.recodes[key(parts[1])][values.category_key(parts[2])] = parts[3].strip()
 
     def clean(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """Trimmed and recoded text, with nulls for missing values."""
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-        recode = dict.fromkeys(map(values.category_key, self.reading.missing), "")
-        if recode := recode | self.recodes.get(key(name), {}):
+        if recode := replacements(self.reading, name):
             coded = text.fill_null("").combine_chunks().dictionary_encode()
             new = [
                 recode.get(values.category_key(old), old) for old in coded.dictionary.to_pylist()
             ]
             text = pa.chunked_array([pa.array(new, pa.string()).take(coded.indices)])
-        return values.without(text, self.missing)
+        return values.without(text, values.MISSING)
 
     def type(self, name: str, column: pa.ChunkedArray) -> Typed:
         wanted = self.known.get(key(name)) or self.forced.get(key(name))
@@ -95,7 +87,7 @@ class Typist:
     def _plain(self, name: str, column: pa.ChunkedArray) -> Typed | None:
         """The common case, at Arrow's speed: numbers as a program writes them."""
         is_text = pa.types.is_string(column.type)
-        if self.reading.missing or key(name) in self.recodes:
+        if replacements(self.reading, name):
             cleaned = self.clean(name, column)
             column = cleaned if is_text else cleaned.cast(pa.float64())
         try:
@@ -151,6 +143,17 @@ class Typist:
                 "the file, or use --recode to replace the value, --numeric to read all such "
                 "values as missing, or --categorical to treat the column as text."
             )
+
+
+def replacements(reading: Reading, column: str) -> dict[str, str]:
+    """What `missing` and `recode` put in place of a column's values. Empty text is missing."""
+    found = dict.fromkeys(map(values.category_key, reading.missing), "")
+    for rule in reading.recode:
+        if not (parts := re.fullmatch(r"(.+?):(.*)=(.*)", rule)):
+            raise FedappError(f"Write the recode {rule!r} as COLUMN:OLD=NEW.")
+        if key(parts[1]) == key(column):
+            found[values.category_key(parts[2])] = parts[3].strip()
+    return found
 
 
 def _share(flags: pa.ChunkedArray) -> float:

@@ -11,8 +11,9 @@ from fedapp.arrays import Array
 from fedapp.tables.cells import key
 from fedapp.tables.schema import Schema
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key
+from fedapp.tables.values import MAYBE_MISSING, category_key
 
+LARGEST = 1e6  # of a standardised number, so that float32 can hold it
 RAREST = 0.003
 FARTHEST = 8.0  # in standard deviations; one typing error must not swamp a step
 
@@ -54,7 +55,7 @@ class Encoder:
             targets = found[span]
             block -= self.mean[targets, None]
             block /= self.spread[targets, None]
-            numbers[targets] = np.clip(block, -1e6, 1e6, out=block)
+            numbers[targets] = np.clip(block, -LARGEST, LARGEST, out=block)
         texts = {key(name): text for name, text in table.texts.items()}
         codes = np.empty((len(self.schema.categories) + len(self.flagged), len(rows)), np.int16)
         for index, category in enumerate(self.schema.categories):
@@ -96,9 +97,15 @@ def concatenate(parts: Sequence[Any]) -> Any:
     return np.concatenate([part[:] for part in parts])
 
 
+def positions_of(values: Sequence[str]) -> dict[str, int]:
+    """By category key. A word like "None" that is no category of its own means missing."""
+    position = {category_key(value): index for index, value in enumerate(values)}
+    return dict.fromkeys(MAYBE_MISSING, position.get("", -1)) | position
+
+
 def recode(column: pd.Categorical | None, rows: Array, values: Sequence[str]) -> Array:
     """Each row's position in `values`, or -1."""
-    position = {category_key(value): index for index, value in enumerate(values)}
+    position = positions_of(values)
     if column is None:
         return np.full(len(rows), position.get("", -1))
     spellings = [*column.categories.tolist(), ""]

@@ -144,10 +144,12 @@ def check_label_spellings(summaries: Summaries) -> None:
 
 def _check_kinds(summaries: Summaries) -> None:
     seen: dict[str, tuple[str, str]] = {}
-    layouts = {}
+    layouts: dict[tuple[str, ...], tuple[str, Summary, list[str]]] = {}
     for site, summary in summaries.items():
         texts = [name for name, counts in summary.categories.items() if counts.keys() != {""}]
-        layouts[(*summary.numbers.names, "", *summary.dates, "", *texts)] = site, summary, texts
+        layouts.setdefault(
+            (*summary.numbers.names, "", *summary.dates, "", *texts), (site, summary, texts)
+        )
     for site, summary, texts in layouts.values():
         kinds = dict.fromkeys(summary.numbers.names, "numbers")
         kinds |= dict.fromkeys(summary.dates, "dates") | dict.fromkeys(texts, "text")

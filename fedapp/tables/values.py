@@ -42,14 +42,14 @@ DATE = rf"(?i)({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}"
 def category_key(text: str) -> str:
     """What two spellings of a category have in common.
 
-    >>> [category_key(text) for text in ("1", "1.0", "1,0", "2.50", " Yes", "10")]
+    >>> [category_key(text) for text in ("1", "1.0", "1,0", "2.50", " Yes.", "10")]
     ['1', '1', '1', '2.5', 'yes', '10']
     """
     folded = key(text)
     if _PLAIN_NUMBER.fullmatch(folded) and not re.match(r"0\d|.*,000$", folded):
         digits = f"{Decimal(folded.replace(',', '.')):f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return folded
+    return folded.rstrip(".") or folded
 
 
 def without(text: pa.ChunkedArray, spellings: Iterable[str]) -> pa.ChunkedArray:
@@ -62,8 +62,8 @@ def matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers without their currency or per cent sign, and with the keyboard's minus."""
-    signed = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    """Numbers without their currency or per cent sign, in the keyboard's characters."""
+    signed = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
     bracketed = pc.replace_substring_regex(signed, r"^\((.*\d.*)\)$", r"-\1")
     return pc.replace_substring_regex(bracketed, rf"[{_SPACES}]?{_UNITS}[{_SPACES}]?", "")
 

@@ -1,0 +1,53 @@
+"""`fedapp inspect`: how a file is read, and what its summary holds."""
+
+from collections.abc import Iterator
+
+from fedapp.errors import listed
+from fedapp.reports.console import show_table
+from fedapp.tables.summary import Summary
+
+
+def show_summary(site: str, label: str, summary: Summary, min_count: int) -> None:
+    print(
+        f"Site {site}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
+        f"and {summary.test_rows:,} test rows. Rows without a label: {summary.unlabelled_rows:,}."
+    )
+    rows = [(label, "label", _counts(summary.classes, summary.rows)), *sorted(_columns(summary))]
+    show_table(["column", "read as", "what leaves the site"], rows, left=3)
+    for name in summary.telltale:
+        print(f"Column {name!r} all but gives away the label. Consider --drop.")
+    print(
+        f"Nothing that rests on fewer than {min_count} rows is in this summary, and no test row.\n"
+        "Add --json to see it whole, exactly as it is sent. Training also sends weights, and\n"
+        "counts of right and wrong predictions."
+    )
+
+
+def _counts(counts: dict[str, int], rows: int) -> str:
+    text = listed((f"{name or '(missing)'}: {count}" for name, count in counts.items()), 30)
+    withheld = rows - sum(counts.values())
+    return "; ".join(
+        filter(None, [text, f"rare values of {withheld} rows are withheld" * bool(withheld)])
+    )
+
+
+def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
+    numbers = summary.numbers
+    for name, count, mean, variance, sizes in zip(
+        numbers.names,
+        numbers.count,
+        numbers.mean,
+        numbers.variance,
+        numbers.group_sizes,
+        strict=True,
+    ):
+        text = f"{count} values, mean {mean:.6g}, spread {variance**0.5:.6g}"
+        text += f", {(sizes > 0).sum()} group means"
+        kind = "date (days since 1970)" if name in summary.dates else "number"
+        yield name, kind, text if count else "its name only: too few values"
+    for name, counts in summary.categories.items():
+        yield name, "category", _counts(counts, summary.rows)
+    for name in summary.identifiers:
+        yield name, "identifier or free text", "its name only"
+    for name in summary.empty:
+        yield name, "empty", "its name only"

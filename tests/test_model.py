@@ -1,0 +1,112 @@
+"""A finished model: `predict`, `fedapp.load`, ONNX and the scikit-learn classifier."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import safetensors.torch
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fedapp
+from tests.helpers import patients
+from tests.test_files import CLEAN, FORMS
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    from fedapp.cli import main
+
+    base = tmp_path_factory.mktemp("model")
+    CLEAN.to_csv(base / "clean.csv", index=False)
+    arguments = ["simulate", base / "clean.csv", "--label", "outcome", "--categorical", "grade"]
+    assert main([*map(str, arguments), "--cycles", "10", "--out", str(base / "run")]) == 0
+    return base / "run"
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gets_the_clean_predictions(folder, tmp_path, name):
+    FORMS[name](tmp_path / name)
+    model = fedapp.load(folder)
+    np.testing.assert_array_equal(model.predict_proba(tmp_path / name), model.predict_proba(CLEAN))
+
+
+def test_predict_copes_with_new_files(cli, folder):
+    new = CLEAN.head(4).assign(ward="Unheard of", extra="x", case=["007", "=cmd()", "-5", ""])
+    new.to_csv("new.csv", index=False)
+    cli("predict", folder, "new.csv", "--id-column", "case", "--out", "scored.csv")
+    scored = pd.read_csv("scored.csv", dtype={"case": str}, keep_default_na=False)
+    assert list(scored.case) == ["007", "'=cmd()", "-5", ""]
+    assert list(scored.prediction) == list(fedapp.load(folder).predict(new))
+
+    new.drop(columns=["age", "ward"]).to_csv("less.csv", index=False)
+    assert "'age', 'ward'" in cli("predict", folder, "less.csv", "--out", "no.csv", status=1)
+    new.assign(age="old").to_csv("text.csv", index=False)
+    assert "'age' of text.csv should hold numbers" in cli(
+        "predict", folder, "text.csv", "--out", "no.csv", status=1
+    )
+    assert not Path("no.csv").exists()
+
+
+def test_one_row_with_empty_cells_is_scored_as_in_a_full_table(folder):
+    model, rows = fedapp.load(folder), CLEAN.head(30).copy()
+    rows.loc[0, ["weight", "ward", "admitted"]] = None
+    np.testing.assert_allclose(
+        model.predict_proba(rows[:1]), model.predict_proba(rows)[:1], atol=1e-6
+    )
+
+
+def test_the_stored_weights_are_the_torch_modules(folder):
+    module = fedapp.load(folder).to_torch()
+    stored = safetensors.torch.load_file(folder / "model.safetensors")
+    assert stored.keys() == module.state_dict().keys()
+    assert all(stored[name].equal(value) for name, value in module.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--hidden 16,8",
+        "--activation tanh --output tanh --bins 0",
+        "--drop ward,smoker,grade,weight",
+    ],
+)
+def test_onnx_agrees_with_predict(cli, options):
+    CLEAN.to_csv("all.csv", index=False)
+    reading = ("--label", "outcome", "--categorical", "grade", "--recode", "ward:Ost=Nord,age:44=")
+    cli("simulate", "all.csv", *reading, "--cycles", 10, *options.split(), "--out", "a")
+    cli("export", "a", "--out", "a.onnx")
+    new = CLEAN.copy()
+    new.loc[:9, "ward"], new.loc[10:19, "smoker"], new.loc[20, "cost"] = "Unheard of", "YES", 1e30
+
+    session = onnxruntime.InferenceSession("a.onnx")
+    raw = new.assign(admitted=(new.admitted - pd.Timestamp(0)).dt.days)
+    feed = {
+        i.name: raw[i.name].to_numpy(float)
+        if "double" in i.type
+        else raw[i.name].fillna("").astype(str).to_numpy(object)
+        for i in session.get_inputs()
+    }
+    prediction, probabilities = session.run(None, feed)
+
+    np.testing.assert_allclose(probabilities, fedapp.load("a").predict_proba(new), atol=1e-5)
+    assert list(prediction) == list(fedapp.load("a").predict(new))
+
+
+@parametrize_with_checks([fedapp.FederatedClassifier(cycles=10, hidden=32)])
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_classifier_searches_a_grid_over_real_sites():
+    table = patients(450)
+    X, y, sites = table.drop(columns="outcome"), table.outcome, np.repeat(["a", "b", "c"], 150)
+    grid = {"learning_rate": np.array([1e-6, 0.1]), "strategy": ["fedavg", "sequential"]}
+    search = GridSearchCV(fedapp.FederatedClassifier(cycles=10), grid, cv=2, error_score="raise")
+    search.fit(X, y, sites=sites)
+    assert search.best_params_["learning_rate"] == 0.1
+    assert search.best_score_ > 0.8
+    assert list(search.best_estimator_.metrics_["sites"]) == ["a", "b", "c"]
+    assert list(search.classes_) == ["ill", "well"]
