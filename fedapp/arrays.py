@@ -1,5 +1,6 @@
 """Array types, and their form in messages and files. Nothing here is ever pickled."""
 
+import re
 from functools import cache
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 Record = TypeVar("Record")
-_NUMERIC = frozenset({"<f4", "<f8", "<i2", "<i4", "<i8", "|b1"})
+_NUMERIC = re.compile(r"[<|][biuf][1248]")
 
 
 def _pack_array(value: Any) -> Any:
@@ -19,7 +20,7 @@ def _pack_array(value: Any) -> Any:
 
 def _unpack_array(_: type, packed: Any) -> Array:
     dtype, shape, content = packed
-    if dtype not in _NUMERIC:
+    if not _NUMERIC.fullmatch(dtype):
         raise ValueError("not an array of numbers")
     return np.frombuffer(content, dtype).reshape(shape)
 

@@ -3,11 +3,25 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import msgspec
 
 from fedapp.errors import FedappError
+
+Record = TypeVar("Record")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def _from_json(content: bytes, kind: type[Record]) -> Record:
+    return msgspec.json.decode(content, type=kind)
 
 
 @contextmanager
@@ -41,6 +55,39 @@ def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
         draft.mkdir()
         for name, content in contents.items():
             _write_through(draft / name, content)
+
+
+def write_record(path: Path, record: object, *, private: bool = False) -> None:
+    write(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n", private=private)
+
+
+def read_record(
+    path: Path,
+    kind: type[Record],
+    newest: int,
+    remedy: str,
+    decode: Callable[..., Any] = _from_json,
+) -> Record:
+    """Read a stored record, unless its `format` is later than `newest`."""
+    content = path.read_bytes()
+    try:
+        if decode(content, _Versioned).format > newest:
+            raise FedappError(f"A newer fedapp wrote {path}. Upgrade to read it.")
+        record: Record = decode(content, kind)
+    except msgspec.DecodeError:
+        raise FedappError(f"{path} is damaged, or no {kind.__name__.lower()}. {remedy}") from None
+    return record
+
+
+@contextmanager
+def locked(folder: Path, complaint: str, patience: float = 0) -> Iterator[None]:
+    """The system frees the lock when its process ends, however that happens."""
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=patience)
+    except filelock.Timeout:
+        raise FedappError(complaint) from None
+    with lock:
+        yield
 
 
 def check_writable(path: Path) -> None:

@@ -77,6 +77,7 @@ class Reading(Group):
     recode: Annotated[
         Texts, about("Values to replace, as COLUMN:OLD=NEW. An empty NEW means missing.")
     ] = ()
+    columns: Annotated[Texts, about("The only columns to learn from. By default, all.")] = ()
     drop: Annotated[Texts, about("Columns to leave out.")] = ()
     numeric: Annotated[Texts, about("Columns to use as numbers. Any text in them is missing.")] = ()
     categorical: Annotated[Texts, about("Columns to use as categories, whatever they hold.")] = ()
@@ -147,8 +148,10 @@ class Network(Group):
 class Recipe(Group):
     """How each site trains"""
 
-    cycles: Annotated[int, about("Visits to every site. 0: chosen from the rows.", ge=0)] = 0
-    local_epochs: Annotated[int, about("Passes over a site's rows in a visit.", ge=1)] = 1
+    cycles: Annotated[
+        int, about("Visits to every site. 0: chosen from the rows.", ge=0, le=100_000)
+    ] = 0
+    local_epochs: Annotated[int, about("Passes over a site's rows in a visit.", ge=1, le=1000)] = 1
     batch_size: Annotated[int, about("Rows in a step. 0: chosen from the rows.", ge=0)] = 0
     optimizer: Annotated[Literal["sgd", "adam"], about("The sites' optimiser.")] = "sgd"
     learning_rate: Annotated[float, about("The first rate. 0: chosen for the run.", ge=0)] = 0.0
@@ -210,7 +213,13 @@ class Operation(Group):
 
     out: Annotated[str, about("The run folder. By default a new one under runs/.")] = ""
     overwrite: Annotated[bool, about("Replace the run that is in that folder.")] = False
-    site_timeout: Annotated[float, about("Seconds to wait for a site's reply.", gt=0)] = 600.0
+    resume: Annotated[bool, about("Go on from the checkpoint of a run that was stopped.")] = False
+    quorum: Annotated[
+        int, about("Go on as long as this many real sites answer. 0: all must.", ge=0)
+    ] = 0
+    site_timeout: Annotated[
+        float, about("Seconds to wait for a site's reply.", gt=0, le=10 * 3600)
+    ] = 600.0
 
 
 GROUPS = (Simulation, Reading, Holdout, Network, Recipe, Coordination, Operation)

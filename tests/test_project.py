@@ -22,7 +22,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 def test_flowers_run_config_declares_every_setting_and_no_default():
     declared = PROJECT["tool"]["flwr"]["app"]["config"]
     assert declared.keys() == Settings.annotations().keys()
-    assert Settings.parse(declared) == Settings(data=("wdbc",))
+    assert Settings.parse(declared) == Settings()
     assert PROJECT["project"]["version"] == __version__
 
 
@@ -39,6 +39,12 @@ def test_flower_reads_the_configs(name):
 def test_settings_survive_toml(names):
     settings = Settings(drop=tuple(names), hidden=(3, 4), baselines=False, learning_rate=1e-5)
     assert Settings.parse(tomllib.loads(settings.toml())) == settings
+
+
+def test_flowers_private_names_are_in_one_module():
+    private = re.compile(r"flwr\.(supercore|supernode|superlink|compat|proto|cli|common\.\w)")
+    users = [path.name for path in ROOT.glob("fedapp/**/*.py") if private.search(path.read_text())]
+    assert users == ["flower_internals.py"]
 
 
 def test_a_superlink_has_nothing_to_reinstall():

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from fedapp.cli import commands
+from fedapp.cli import commands, deployment
 from fedapp.cli.flags import Parser
 from fedapp.errors import FedappError
 from fedapp.version import __version__
@@ -14,7 +14,9 @@ from fedapp.version import __version__
 def parser() -> argparse.ArgumentParser:
     main = Parser(prog="fedapp", description="Federated learning of neural networks on tables.")
     main.add_argument("--version", action="version", version=f"fedapp {__version__}")
-    commands.add_to(main.add_subparsers(title="commands", metavar="COMMAND", required=True))
+    choices = main.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_to(choices)
+    deployment.add_to(choices)
     return main
 
 

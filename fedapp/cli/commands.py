@@ -12,7 +12,7 @@ from fedapp.settings import GROUPS, Holdout, Operation, Reading, Settings
 def add_to(commands: Any) -> None:
     parser = add_command(commands, simulate, "DATA [DATA ...] [options]")
     parser.add_argument("data", nargs="*", metavar="DATA", help="A dataset's name, or your files.")
-    add_settings(parser, GROUPS, without=["data"])
+    add_settings(parser, GROUPS, without=["data", "quorum"])
 
     parser = add_command(commands, predict, "RUN FILE --out FILE [options]")
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
@@ -21,7 +21,9 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
-    add_settings(parser, [Reading], ["label", "id-column", "drop", "categorical", "min-count"])
+    add_settings(
+        parser, [Reading], ["label", "id-column", "columns", "drop", "categorical", "min-count"]
+    )
 
     parser = add_command(commands, inspect, "FILE --label COLUMN [options]")
     parser.add_argument("file", type=Path, metavar="FILE", help="A site's table.")

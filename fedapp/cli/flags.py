@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_command(commands: Any, command: Command, usage: str) -> argparse.ArgumentParser:
-    name, text = command.__name__, command.__doc__ or ""
+    name, text = command.__name__.replace("_", "-"), command.__doc__ or ""
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=text.splitlines()[0], description=text, usage=f"fedapp {name} {usage}"
     )

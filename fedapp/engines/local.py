@@ -19,6 +19,7 @@ from flwr.common import (
 
 from fedapp.arithmetic import one_thread
 from fedapp.errors import FedappError
+from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
 from fedapp.federation.link import Call, SiteRefusedError
 from fedapp.federation.rounds import federate
@@ -60,8 +61,13 @@ class LocalLink:
         return EvaluateRes(OK, *client.evaluate(self._decoded[1], call.config))
 
 
-def run_locally(tables: dict[str, Table], settings: Settings, watch: Watcher) -> Run:
+def run_locally(
+    tables: dict[str, Table],
+    settings: Settings,
+    watch: Watcher,
+    checkpoints: Checkpoints | None = None,
+) -> Run:
     with one_thread():
         link = LocalLink(simulated_clients(tables, settings))
         nodes = {node: client.name for node, client in link.clients.items()}
-        return federate(Sites(link, nodes), settings, watch)
+        return federate(Sites(link, nodes), settings, watch, checkpoints or Checkpoints())

@@ -28,6 +28,10 @@ def flower_environment(home: Path) -> dict[str, str]:
     """Flower's programs start each other by name, also where no virtual environment is active."""
     return os.environ | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        # Flower's own calls stay on this machine, whatever proxy is set for others.
+        "no_proxy": ",".join(
+            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+        ),
         "FLWR_HOME": str(home),
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",

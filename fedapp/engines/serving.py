@@ -1,5 +1,6 @@
 """The `ServerApp`, and the simulated clients, as Flower's own processes run them."""
 
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -12,17 +13,22 @@ from flwr.app import Context
 from flwr.client import Client
 from flwr.serverapp import Grid, ServerApp
 
+from fedapp.engines.conduct import conduct
 from fedapp.engines.events import EVENTS, Events
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, listed
 from fedapp.federation import run_folder
+from fedapp.federation.checkpoint import Checkpoints
+from fedapp.federation.control import ROSTER
+from fedapp.federation.flower_internals import hasten_transfers
 from fedapp.federation.link import GridLink
 from fedapp.federation.rounds import federate
+from fedapp.federation.run import Progress, Run, Watcher
 from fedapp.federation.sites import Sites
 from fedapp.reports.console import show_run
-from fedapp.reports.run_report import run_report
 from fedapp.settings import Settings
 from fedapp.tables.datasets import DATASETS, settings_for
 
+EXAMPLE = "wdbc"  # what a bare `flwr run .` trains on
 server_app = ServerApp()
 
 
@@ -32,11 +38,15 @@ def main(grid: Grid, context: Context) -> None:
     try:
         settings = _settings(context.run_config)
         folder = Path(settings.out or Path(os.environ["FEDAPP_RUNS"], str(context.run_id)))
-        run_folder.check_free(folder, settings.overwrite)
-        run = federate(_simulated_sites(grid, settings), settings, events.watch)
-        if run.are_virtual:
-            run = replace(run, settings=replace(settings, clients=len(run.summaries)))
-        run_folder.save(run, folder, run_report(run))
+        settings = replace(settings, out=str(folder))
+
+        def run(checkpoints: Checkpoints) -> Run:
+            sites = (_simulated_sites if settings.data else _real_sites)(
+                grid, settings, events.watch
+            )
+            return federate(sites, settings, events.watch, checkpoints)
+
+        conduct(settings, events.watch, run)
     except (FedappError, OSError) as error:
         # `flwr run --stream` exits with 0 whatever happens, so the outcome is spelt out.
         events.fail(str(error))
@@ -46,7 +56,9 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _settings(run_config: Mapping[str, Any]) -> Settings:
-    settings = settings_for({key: value for key, value in run_config.items() if key != EVENTS})
+    values = {key: value for key, value in run_config.items() if key != EVENTS}
+    values["data"] = "" if ROSTER in os.environ else values["data"] or EXAMPLE
+    settings = settings_for(values)
     for path in (*settings.data, settings.out):
         if path and path not in DATASETS and not Path(path).is_absolute():
             raise FedappError(
@@ -56,7 +68,31 @@ def _settings(run_config: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
+def _real_sites(grid: Grid, settings: Settings, watch: Watcher) -> Sites:
+    def notify(text: str) -> None:
+        watch(Progress(text, is_notice=True))
+
+    roster: dict[str, int] = json.loads(Path(os.environ[ROSTER]).read_bytes())
+    if len(roster) < max(settings.quorum, 1):
+        raise FedappError(
+            f"The consortium has only {len(roster)} sites. Add some, or lower --quorum."
+        )
+    hasten_transfers(settings.site_timeout)
+    link = GridLink(grid, settings.site_timeout, poll_seconds=0.05)
+    deadline, missing = time.monotonic() + settings.site_timeout, list[str]()
+    while True:
+        online, before = set(grid.get_node_ids()), missing
+        missing = sorted(name for name, node in roster.items() if node not in online)
+        if not missing or time.monotonic() > deadline:
+            break
+        if missing != before:
+            notify(f"Waiting for {listed(missing, 20)}.")
+        time.sleep(0.25)
+    link.away = {roster[name] for name in missing}
+    return Sites(link, {node: name for name, node in roster.items()}, settings.quorum, notify)
+
+
+def _simulated_sites(grid: Grid, settings: Settings, _: Watcher) -> Sites:
     """The engine registers its nodes while the server is already running."""
     nodes: set[int] = set()
     while not nodes or nodes != set(grid.get_node_ids()):

@@ -1,21 +1,15 @@
 """A simulation on either engine, from settings to the run folder."""
 
 from dataclasses import replace
-from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from fedapp.federation import run_folder
 from fedapp.federation.run import Progress, Watcher
+from fedapp.federation.run_folder import claim_folder
 from fedapp.federation.simulated import load_tables, simulated_clients
 from fedapp.federation.strategy import check_strategy
 from fedapp.settings import Settings
 from fedapp.tables.datasets import with_absolute_paths
-
-
-def claim_folder(settings: Settings) -> Path:
-    folder = Path(settings.out or f"runs/{datetime.now().astimezone():%Y-%m-%d-%H%M%S}")
-    run_folder.check_free(folder, settings.overwrite)
-    return folder
 
 
 def simulate(settings: Settings, watch: Watcher) -> Path:
@@ -31,9 +25,8 @@ def simulate(settings: Settings, watch: Watcher) -> Path:
         del tables
         run_on_ray(settings, nodes, watch)
     else:
+        from fedapp.engines.conduct import conduct
         from fedapp.engines.local import run_locally
-        from fedapp.reports.run_report import run_report
 
-        run = run_locally(tables, settings, watch)
-        run_folder.save(run, folder, run_report(run))
+        conduct(settings, watch, partial(run_locally, tables, settings, watch))
     return folder

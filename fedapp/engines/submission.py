@@ -3,19 +3,39 @@
 import json
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from fedapp.engines.events import EVENTS, EventReader
+from fedapp.engines.processes import free_port, kept
 from fedapp.errors import FedappError
+from fedapp.federation.control import Control
 from fedapp.federation.run import Watcher
 from fedapp.settings import Settings
 from fedapp.version import __version__
 
-CHECK_SECONDS = 3
+START_SECONDS, CHECK_SECONDS = 60, 3
+
+
+@contextmanager
+def superlink(
+    options: Sequence[str | Path], control: Control, environment: Mapping[str, str], home: Path
+) -> Iterator[None]:
+    """A SuperLink on loopback, with its state in memory, for the length of the block."""
+    command = ["flower-superlink", *options, "--host", "127.0.0.1", "--port", str(control.port)]
+    command += ["--control-api-address", f"127.0.0.1:{free_port()}"]
+    (log := home / "superlink.log").write_bytes(b"")
+    with kept(command, environment, log) as process:
+        deadline = time.monotonic() + START_SECONDS
+        while not control.is_up():
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise FedappError(f"Flower's SuperLink did not start: {log.read_text()[-2000:]}")
+            time.sleep(0.1)
+        yield
 
 
 def flwr(environment: Mapping[str, str], *arguments: str | Path) -> dict[str, Any]:
@@ -74,5 +94,5 @@ def follow(events: EventReader, watch: Watcher, ending: Callable[[], str]) -> No
             if event.is_finished:
                 return
         if reason:
-            raise FedappError(f"The run ended early: {reason}")
+            raise FedappError(f"The run ended early: {reason} Add --resume to go on.")
         time.sleep(0.05)

@@ -61,26 +61,26 @@ class Holding:
     label: str
     table: Table
     split: Callable[[Holdout], Split]
-    min_count: int
     origin: messages.Origin = "file"
 
 
 class SiteClient(NumPyClient):
     def __init__(self, holding: Holding, workbench: Callable[[bytes], Workbench]) -> None:
         self.holding, self.workbench = holding, workbench
-        self.name, self.table, self.min_count = holding.name, holding.table, holding.min_count
+        self.name, self.table, self.fingerprint = holding.name, holding.table, holding.table.digest
         self._encoded: tuple[Workbench, list[Rows]] | None = None
 
     def get_properties(self, config: Config) -> dict[str, Scalar]:
         greeting, holding = unpack(config[RECORD], Greeting), self.holding
         self.admit(greeting)
-        summary = summarise(self.table, holding.split(greeting.holdout), self.min_count)
-        return {
-            RECORD: pack(messages.Introduction(self.name, holding.label, holding.origin, summary))
-        }
+        summary = summarise(self.table, holding.split(greeting.holdout), self.min_count(greeting))
+        introduction = messages.Introduction(
+            self.name, holding.label, holding.origin, self.fingerprint, summary
+        )
+        return {RECORD: self.release(introduction)}
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        bench, (training, validation, _) = self._prepare(config)
+        bench, (training, validation, _) = self.prepare(config)
         visit, model, recipe = (
             unpack(config[RECORD], messages.Visit),
             bench.model,
@@ -88,7 +88,7 @@ class SiteClient(NumPyClient):
         )
         with quick_arithmetic():
             previous = parameters[0] if visit.previous is None else visit.previous
-            judged = self._validate(model, previous, validation) if visit.cycle > 1 else Tally()
+            judged = self._validate(bench, previous, validation) if visit.cycle > 1 else Tally()
             model.layers.weights[:] = parameters[0]
             correction = config.get("correction")
             optimizer = Optimizer(
@@ -105,7 +105,7 @@ class SiteClient(NumPyClient):
             [model.layers.weights],
             len(training) if recipe.weighting == "rows" else 1,
             {
-                RECORD: pack(messages.Visited(judged)),
+                RECORD: self.release(messages.Visited(judged)),
                 "summed_rates": optimizer.steps * rate_at(recipe, visit.cycle),
             },
         )
@@ -116,15 +116,23 @@ class SiteClient(NumPyClient):
         request = unpack(config[RECORD], messages.Evaluation)  # type: ignore[arg-type, var-annotated]
         with quick_arithmetic():
             if isinstance(request, messages.Pool):
-                return 0.0, 0, {RECORD: pack(self.pool(config, request.recipe))}
-            bench, (_, validation, _) = self._prepare(config)
+                return 0.0, 0, {RECORD: self.release(self.pool(config, request.recipe))}
+            bench, (_, validation, _) = self.prepare(config)
             if isinstance(request, messages.Validate):
                 return (
                     0.0,
                     0,
-                    {RECORD: pack(self._validate(bench.model, parameters[0], validation))},
+                    {RECORD: self.release(self._validate(bench, parameters[0], validation))},
                 )
-            return 0.0, 0, {RECORD: pack(self.examine(config, parameters[0], request))}
+            return 0.0, 0, {RECORD: self.release(self.examine(config, parameters[0], request))}
+
+    def release(self, record: object) -> bytes:
+        """Every record that leaves the site passes through here."""
+        return pack(record)
+
+    def min_count(self, greeting: Greeting) -> int:
+        """A user who splits up one table has seen all of it, so there is nothing to withhold."""
+        return 1 if self.holding.origin == "partition" else greeting.min_count
 
     def admit(self, greeting: Greeting) -> None:
         if greeting.version != __version__:
@@ -139,8 +147,8 @@ class SiteClient(NumPyClient):
     def examine(
         self, config: Config, weights: Array, request: messages.Examine
     ) -> messages.Verdict:
-        bench, (training, validation, test) = self._prepare(config)
-        if len(test) < self.min_count:
+        bench, (training, validation, test) = self.prepare(config)
+        if len(test) < self.min_count(bench.plan.greeting):
             test = Rows(test.inputs[:0], test.labels[:0])
         bench.model.layers.weights[:] = weights
         federated = bench.model.layers.log_probabilities(test.inputs)
@@ -156,8 +164,9 @@ class SiteClient(NumPyClient):
             only_alone_right=int((alone_right & ~federated_right).sum()),
         )
 
-    def _validate(self, model: MLP, weights: Array, rows: Rows) -> Tally:
-        if len(rows) < self.min_count:
+    def _validate(self, bench: Workbench, weights: Array, rows: Rows) -> Tally:
+        model = bench.model
+        if len(rows) < self.min_count(bench.plan.greeting):
             return Tally()
         model.layers.weights[:] = weights
         result = tally(model.layers.log_probabilities(rows.inputs), rows.labels)
@@ -165,11 +174,15 @@ class SiteClient(NumPyClient):
             raise DivergedError
         return result
 
-    def _prepare(self, config: Config) -> tuple[Workbench, list[Rows]]:
+    def prepare(self, config: Config) -> tuple[Workbench, list[Rows]]:
         """The training, validation and test rows, encoded once for each plan."""
         bench = self.workbench(config[PLAN])  # type: ignore[arg-type]
         if not self._encoded or self._encoded[0] is not bench:
             self.admit(bench.plan.greeting)
+            if bench.plan.fingerprints.get(self.name) != self.fingerprint:
+                raise RefusalError(
+                    "Its data has changed since the run began. Restore it, and add --resume."
+                )
             split = self.holding.split(bench.plan.greeting.holdout)
             parts = [
                 self._encode(bench, rows) for rows in (split.training, split.validation, split.test)

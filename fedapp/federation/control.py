@@ -1,33 +1,53 @@
-"""A SuperLink's Control API, which Flower offers in public only through its command line."""
+"""A SuperLink's Control API, which Flower makes public only through its command line."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import httpx
-from flwr.proto import control_pb2 as control
-from flwr.supercore.control.control_http_client import ControlHttpClient
+
+from fedapp.federation.flower_internals import ControlHttpClient, NodeInfo
+from fedapp.federation.flower_internals import control_calls as calls
+
+ROSTER = "FEDAPP_ROSTER"  # in a coordinator's processes, the file that gives each site's node id
 
 
 class Control:
     def __init__(self, port: int, authority: Path | None = None) -> None:
+        self.port, trusted = port, authority.read_bytes() if authority else None
         self.client = ControlHttpClient.from_server_address(
-            f"127.0.0.1:{port}",
-            not authority,
-            authority.read_bytes() if authority else None,
-            interceptors=[],
+            f"127.0.0.1:{port}", not trusted, trusted, []
         )
 
     def is_up(self) -> bool:
         try:
-            self.client.ListNodes(control.ListNodesRequest())
+            self.nodes()
         except httpx.HTTPError:
             return False
         return True
 
+    def nodes(self) -> Sequence[NodeInfo]:
+        return list(self.client.ListNodes(calls.ListNodesRequest()).nodes_info)
+
+    def register(self, site: str, public_key: str) -> int:
+        request = calls.RegisterNodeRequest(public_key=public_key.encode(), name=site)
+        return self.client.RegisterNode(request).node_id
+
+    def unregister(self, node: int) -> None:
+        self.client.UnregisterNode(calls.UnregisterNodeRequest(node_id=node))
+
+    def stop(self, run_id: int) -> None:
+        self.client.StopRun(calls.StopRunRequest(run_id=run_id))
+
+    def active_runs(self) -> int:
+        runs = self.client.ListRuns(calls.ListRunsRequest()).run_dict.values()
+        return sum(run.status.status != "finished" for run in runs)
+
     def ending(self, run_id: int) -> str:
         """Why a run is over, or nothing if it is not."""
         try:
-            runs = self.client.ListRuns(control.ListRunsRequest(run_id=run_id)).run_dict
+            status = (
+                self.client.ListRuns(calls.ListRunsRequest(run_id=run_id)).run_dict[run_id].status
+            )
         except httpx.HTTPError:
-            return "the SuperLink has stopped."
-        status = runs[run_id].status
+            return "Flower's SuperLink has stopped."
         return (status.details or status.sub_status) if status.status == "finished" else ""

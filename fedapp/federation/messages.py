@@ -29,7 +29,8 @@ Origin = Literal["file", "column", "partition"]
 
 class Greeting(Struct, frozen=True):
     version: str
-    label: str
+    label: str  # empty: whichever the site offers
+    columns: tuple[str, ...]
     holdout: Holdout
     min_count: int
 
@@ -38,6 +39,7 @@ class Introduction(Struct, frozen=True):
     name: str
     label: str
     origin: Origin
+    fingerprint: bytes  # changes with the site's data
     summary: Summary
 
 
@@ -48,6 +50,7 @@ class Plan(Struct, frozen=True):
     schema: Schema
     network: Network
     recipe: Recipe
+    fingerprints: dict[str, bytes]
 
 
 class Visit(Struct, frozen=True):

@@ -46,6 +46,7 @@ class Run:
     are_virtual: bool
     findings: list[str]
     traffic: dict[str, Traffic]
+    missed: dict[str, list[int]]  # the cycles that a site was away for
     history: list[Tally]
     cycle: int
     verdicts: dict[str, Verdict]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,14 @@ MODEL, SCHEMA, CONFIG = "model.safetensors", "schema.json", "config.toml"
 METRICS, REPORT = "metrics.json", "report.html"
 # They say where one run went and how it got there, so a repeat must not inherit them.
 NOT_REPEATED = ("out", "overwrite", "resume")
+
+
+def claim_folder(settings: Settings) -> Path:
+    if settings.resume and not settings.out:
+        raise FedappError("Say with --out which run to resume.")
+    folder = Path(settings.out or f"runs/{datetime.now().astimezone():%Y-%m-%d-%H%M%S}")
+    check_free(folder, settings.overwrite or settings.resume)
+    return folder
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -90,6 +99,7 @@ def metrics(run: Run) -> dict[str, Any]:
         "test": _each(run.scores()),
         "history": _curve(run.history),
         "pooled-history": _curve(run.pooled.history if run.pooled else []),
+        "missed-cycles": run.missed,
         "findings": run.findings,
         "sites": {
             name: {

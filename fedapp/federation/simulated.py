@@ -29,13 +29,14 @@ class SimulatedClient(SiteClient):
     everyone: list["SimulatedClient"]
 
     def pool(self, config: Config, recipe: Recipe) -> Pooled:
-        benches, sites = zip(*(site._prepare(config) for site in self.everyone), strict=True)
+        benches, sites = zip(*(site.prepare(config) for site in self.everyone), strict=True)
         training, validation, test = (
             Rows(concatenate([r.inputs for r in rows]), np.concatenate([r.labels for r in rows]))
             for rows in zip(*sites, strict=True)
         )
         # The same test rows as the federation's: not those of a site that withholds its scores.
-        counted = np.concatenate([np.full(len(t), len(t) >= self.min_count) for *_, t in sites])
+        fewest = self.min_count(benches[0].plan.greeting)
+        counted = np.concatenate([np.full(len(t), len(t) >= fewest) for *_, t in sites])
         selection = own_model(benches[0], training, validation, recipe, "pooled")
         predicted = benches[0].model.layers.log_probabilities(test.inputs)
         return Pooled(score(predicted[counted], test.labels[counted]), selection.history)
@@ -91,10 +92,9 @@ def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[Holding
     def split(index: int, holdout: Holdout) -> Split:
         return splits(holdout)[index]
 
-    # A user who splits up one table has seen all of it, so there is nothing to withhold.
     return [
         Holding(
-            f"{i + 1:0{len(str(count))}}", settings.label, table, partial(split, i), 1, "partition"
+            f"{i + 1:0{len(str(count))}}", settings.label, table, partial(split, i), "partition"
         )
         for i in range(count)
     ]
@@ -110,7 +110,7 @@ def _natural_sites(tables: dict[str, Table], settings: Settings) -> list[Holding
         for name, rows in zip(names, members, strict=True):
             split = partial(hold_out, table, rows, site=name)
             origin: Origin = "file" if table.sites is None else "column"
-            sites.append(Holding(name, settings.label, table, split, settings.min_count, origin))
+            sites.append(Holding(name, settings.label, table, split, origin))
     if len(sites) > MAX_CLIENTS:
         raise FedappError(f"{len(sites)} sites are more than the limit of {MAX_CLIENTS}.")
     if settings.clients not in (0, len(sites)):

@@ -1,7 +1,6 @@
 """The server's view of the sites: typed calls by name, with checked replies."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from flwr.common import (
@@ -12,11 +11,13 @@ from flwr.common import (
     GetPropertiesIns,
     GetPropertiesRes,
     Parameters,
+    ndarrays_to_parameters,
 )
 
-from fedapp.arrays import pack, unpack
-from fedapp.errors import FedappError, listed
+from fedapp.arrays import Array, pack, unpack
+from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation import checks, messages
+from fedapp.federation.checkpoint import Checkpoint
 from fedapp.federation.link import Absence, Call, Link, SiteRefusedError
 from fedapp.federation.messages import PLAN, RECORD
 from fedapp.federation.run import Traffic
@@ -27,13 +28,21 @@ Reply = TypeVar("Reply")
 
 
 class Sites:
-    def __init__(self, link: Link, nodes: Mapping[int, str]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        nodes: Mapping[int, str],
+        quorum: int = 0,
+        notify: Callable[[str], None] = print,
+    ) -> None:
         """`nodes` gives each node's site. An empty name is learnt from the site itself."""
-        self.link, self.names = link, dict(nodes)
+        self.link, self.names, self.quorum, self.notify = link, dict(nodes), quorum, notify
         self.nodes: dict[str, int] = {}
         self.summaries: dict[str, Summary] = {}
-        self.traffic: dict[str, Traffic] = defaultdict(Traffic)
-        self.plan = b""
+        self.traffic: dict[str, Traffic] = {}
+        self.missed: dict[str, list[int]] = {}
+        self.plan, self.cycle = b"", 0
+        self.absent: dict[str, str] = {}  # in this cycle, and why
 
     def introduce(self, greeting: messages.Greeting) -> list[messages.Introduction]:
         def read(node: int, reply: GetPropertiesRes) -> messages.Introduction:
@@ -46,9 +55,33 @@ class Sites:
 
         call = GetPropertiesIns({RECORD: pack(greeting)})
         introductions = self._exchange(dict.fromkeys(self.names, call), read)
-        self.nodes = dict(sorted((name, node) for node, name in self.names.items()))
-        self.summaries = {name: site.summary for name, site in introductions.items()}
         return list(introductions.values())
+
+    def enrol(self, state: Checkpoint) -> None:
+        """The run's sites are those that were there when it began."""
+        known = {name: node for node, name in self.names.items()}
+        self.summaries = {site.name: site.summary for site in state.introductions}
+        # A site that was revoked since gets an id that no node has.
+        self.nodes = {name: known.get(name, -index) for index, name in enumerate(self.summaries)}
+        self.names |= {node: name for name, node in self.nodes.items()}
+        self.traffic, self.missed = self.traffic | state.traffic, state.missed
+        state.traffic = self.traffic
+
+    def begin(self, cycle: int) -> None:
+        """Start counting absences afresh, for a cycle or, with 0, for what follows the last."""
+        self.cycle, self.absent = cycle, {}
+
+    def absences(self, examined: Collection[str]) -> list[str]:
+        found = [
+            f"{name} missed cycles {listed(cycles, 20)}." for name, cycles in self.missed.items()
+        ]
+        if untested := [name for name in self.nodes if name not in examined]:
+            found.append(f"Away at the end, and so without test results: {listed(untested)}.")
+        if strangers := [name for name in self.names.values() if name not in self.nodes]:
+            found.append(
+                f"Away at the start, and so no part of the run: {listed(sorted(strangers))}."
+            )
+        return found
 
     def fit(
         self, calls: Mapping[str, FitIns], like: Parameters, size: int
@@ -63,11 +96,19 @@ class Sites:
 
         return self._exchange({self.nodes[name]: call for name, call in calls.items()}, read)
 
-    def validate(self, names: Iterable[str], model: Parameters, cycle: int) -> dict[str, Tally]:
+    def validate(self, done: Collection[str], weights: Array, cycle: int) -> dict[str, Tally]:
+        """Ask the sites that have not judged these weights in the course of training."""
+        if not (
+            names := [name for name in self.nodes if name not in done and name not in self.absent]
+        ):
+            return {}
+
         def check(tally: Tally, summary: Summary) -> None:
             checks.check_tally(tally, summary.validation_rows)
 
-        return self._evaluate(names, model, messages.Validate(cycle), Tally, check)
+        return self._evaluate(
+            names, ndarrays_to_parameters([weights]), messages.Validate(cycle), Tally, check
+        )
 
     def examine(
         self, model: Parameters, request: messages.Examine, classes: int
@@ -75,6 +116,7 @@ class Sites:
         def check(verdict: messages.Verdict, summary: Summary) -> None:
             checks.check_verdict(verdict, summary, classes)
 
+        self.begin(0)
         return self._evaluate(self.nodes, model, request, messages.Verdict, check)
 
     def pool(self, model: Parameters, request: messages.Pool) -> messages.Pooled:
@@ -105,7 +147,7 @@ class Sites:
         return self._exchange({self.nodes[name]: call for name in names}, read)
 
     def _count(self, node: int, *parts: Any) -> None:
-        traffic = self.traffic[self.names[node]]
+        traffic = self.traffic.setdefault(self.names[node], Traffic())
         traffic.messages += 1
         traffic.size += sum(map(len, parts))
 
@@ -117,10 +159,23 @@ class Sites:
             replies = self.link.exchange(calls, read)
         except SiteRefusedError as error:
             name = self.names[error.node]
-            raise FedappError(f"Site {name}: {error}" if name else str(error)) from None
+            raise RefusalError(f"Site {name}: {error}" if name else str(error)) from None
         named = {self.names[node] or f"node {node}": reply for node, reply in replies.items()}
         if absent := {n: reply.reason for n, reply in named.items() if isinstance(reply, Absence)}:
+            self._excuse(absent)
+        return {name: named[name] for name in sorted(named) if name not in absent}
+
+    def _excuse(self, absent: dict[str, str]) -> None:
+        self.absent |= absent
+        everyone = len(self.nodes or self.names)
+        if everyone - len(self.absent) < (self.quorum or everyone):
+            reasons = listed((f"{name} ({self.absent[name]})" for name in sorted(self.absent)), 20)
             raise FedappError(
-                f"No answer from {listed(f'{n} ({absent[n]})' for n in sorted(absent))}."
+                f"No answer from {reasons}. Bring the sites back, or lower the number that must "
+                "answer with --quorum. Then add --resume."
             )
-        return dict(sorted(named.items()))
+        for name in absent if self.cycle else ():
+            cycles = self.missed.setdefault(name, [])
+            if cycles[-1:] != [self.cycle - 1]:
+                self.notify(f"Going on without {name}: {absent[name]}.")
+            cycles.append(self.cycle)

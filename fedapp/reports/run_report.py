@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedapp.federation.messages import Verdict
 from fedapp.federation.run import Run
 from fedapp.learning.metrics import Scores, bin_probabilities
 from fedapp.reports.charts import Chart, Line
 from fedapp.reports.comparison import Comparison
 from fedapp.reports.console import WAYS
 from fedapp.reports.pages import render
+from fedapp.tables.schema import Schema
 from fedapp.tables.values import category_key
 
 MOST_NAMED_CLASSES = 15
@@ -33,6 +35,19 @@ def run_report(run: Run) -> str:
         confusion=scores["federated"].confusion_matrix().astype(int),
         names_classes=len(run.schema.classes) <= MOST_NAMED_CLASSES,
         mix=_class_mix(run),
+    )
+
+
+def site_report(site: str, schema: Schema, verdict: Verdict) -> str:
+    """A site's part of the report, which it writes for itself."""
+    scores = {"federated": verdict.federated, "alone": verdict.alone}
+    return render(
+        "site",
+        site=site,
+        schema=schema,
+        rows=verdict.federated.tally.rows,
+        metrics={way: score.metrics() for way, score in scores.items() if score},
+        comparison=Comparison.of([verdict]),
     )
 
 

@@ -43,7 +43,7 @@ def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
         )
     offered = {name for s in everyone for name in (*s.numbers.names, *s.categories, *s.empty)}
     if idle := {name for name in offered - hidden if key(name) not in used}:
-        yield f"Left out as empty, constant or too rare: {_names(idle)}."
+        yield f"Left out as empty, constant, too rare or not asked for: {_names(idle)}."
 
 
 def _rows(summaries: Summaries, schema: Schema) -> Iterator[str]:

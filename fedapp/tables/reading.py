@@ -76,6 +76,8 @@ def labelled_table(cells: Cells, reading: Reading, site_column: str = "") -> Tab
         )
     for name in (reading.label, reading.id_column, site_column, *reading.drop):
         columns.cells.pop(key(name), None)
+    if wanted := set(map(key, reading.columns)):
+        columns.cells = {name: column for name, column in columns.cells.items() if name in wanted}
     return replace(
         _features(columns, typist),
         headers=tuple(columns.names.values()),
@@ -90,6 +92,7 @@ def check_named_columns(reading: Reading, tables: Iterable[Table]) -> None:
     """A misspelt `drop` must not leave the column in. One site having the column is enough."""
     headers = {key(name): name for table in tables for name in table.headers}
     named = {
+        "columns": reading.columns,
         "drop": reading.drop,
         "numeric": reading.numeric,
         "categorical": reading.categorical,

@@ -59,10 +59,23 @@ class Schema(Struct, frozen=True):
         return kinds | {category.name: "category" for category in self.categories}
 
 
-def merge(summaries: Summaries, label: str, bins: int, classes: Sequence[str] = ()) -> Schema:
+def merge(
+    summaries: Summaries,
+    label: str,
+    bins: int,
+    classes: Sequence[str] = (),
+    only: Sequence[str] = (),
+    without: Sequence[str] = (),
+) -> Schema:
     """`bins` is the most for one number; with 0, numbers are only standardised."""
-    _check_kinds(summaries)
-    hidden = identifiers(summaries)
+    offered = {
+        key(n) for s in summaries.values() for n in (*s.numbers.names, *s.categories, *s.empty)
+    }
+    if absent := [name for name in only if key(name) not in offered | {key(label)}]:
+        raise FedappError(f"No site offers {listed(map(repr, absent))}. Change --columns.")
+    hidden = identifiers(summaries) | set(map(key, without))
+    hidden |= offered - set(map(key, only or offered))
+    _check_kinds(summaries, hidden)
     spellings: dict[str, str] = {}
     values: dict[str, Counter[str]] = defaultdict(Counter)
     for summary in summaries.values():
@@ -142,7 +155,7 @@ def check_label_spellings(summaries: Summaries) -> None:
             )
 
 
-def _check_kinds(summaries: Summaries) -> None:
+def _check_kinds(summaries: Summaries, hidden: set[str]) -> None:
     seen: dict[str, tuple[str, str]] = {}
     layouts: dict[tuple[str, ...], tuple[str, Summary, list[str]]] = {}
     for site, summary in summaries.items():
@@ -155,7 +168,7 @@ def _check_kinds(summaries: Summaries) -> None:
         kinds |= dict.fromkeys(summary.dates, "dates") | dict.fromkeys(texts, "text")
         for name, kind in kinds.items():
             first_kind, first_site = seen.setdefault(key(name), (kind, site))
-            if kind != first_kind:
+            if kind != first_kind and key(name) not in hidden:
                 raise FedappError(
                     f"Column {name!r} holds {first_kind} at {first_site}, but {kind} at {site}. "
                     "Replace values with --recode, choose a type with --numeric or "

@@ -1,12 +1,16 @@
 """A table whose columns have their types."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from fedapp.arrays import Array
+from fedapp.tables.cells import key
+from fedapp.tables.values import category_key
 
 BLOCK_CELLS = 1 << 20
 
@@ -27,6 +31,19 @@ class Table:
     unlabelled: int = 0
     persons: pd.Categorical | None = None
     sites: pd.Categorical | None = None
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Changes with any cell that is used, and not with the form of the file."""
+        digest = hashlib.sha256(
+            repr([*map(key, self.number_names), *map(key, self.texts)]).encode()
+        )
+        digest.update(np.ascontiguousarray(self.numbers).data)
+        for column in (*self.texts.values(), self.labels, self.persons, self.sites):
+            if column is not None:
+                digest.update(repr([*map(category_key, column.categories)]).encode())
+                digest.update(np.ascontiguousarray(column.codes).data)
+        return digest.digest()
 
     def number_blocks(self, columns: Array, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Some of the numbers, a few columns at a time, so that temporaries stay small."""

@@ -1,0 +1,1 @@
+"""Real sites: the consortium's keys, the coordinator's service and each site's."""

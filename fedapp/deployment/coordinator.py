@@ -1,0 +1,135 @@
+"""`fedapp coordinator`: a SuperLink on loopback, and the gateway before it."""
+
+import asyncio
+import json
+import logging
+import socket
+import ssl
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import uvicorn
+
+from fedapp import files
+from fedapp.deployment import keys
+from fedapp.deployment.consortium import LOOPBACK, Consortium, host_and_port
+from fedapp.deployment.gateway import gateway, key_header
+from fedapp.engines.processes import flower_environment, free_port
+from fedapp.engines.submission import connection_config, superlink
+from fedapp.errors import FedappError
+from fedapp.federation.control import ROSTER, Control
+
+CONNECTION = "consortium"
+log = logging.getLogger(__name__)
+
+
+class Members:
+    """Keeps the SuperLink's nodes in step with the register, which other commands change."""
+
+    def __init__(self, consortium: Consortium, control: Control) -> None:
+        self.consortium, self.control = consortium, control
+        self.nodes: dict[tuple[str, str], int] = {}
+        self.standings: dict[str, str] = {}
+        self.online: set[str] = set()
+
+    def update(self) -> None:
+        register = self.consortium.register()
+        if self.nodes.keys() != register.sites.items() or not self.standings:
+            for member in self.nodes.keys() - register.sites.items():
+                self.control.unregister(self.nodes.pop(member))
+            for member in register.sites.items() - self.nodes.keys():
+                self.nodes[member] = self.control.register(*member)
+            roster = {site: node for (site, _), node in self.nodes.items()}
+            files.write(self.consortium.flower_home / "roster.json", json.dumps(roster).encode())
+            self.standings = {key_header(key): "revoked" for key in register.revoked_keys}
+            self.standings |= {key_header(key): "member" for key in register.sites.values()}
+        online = {node.name for node in self.control.nodes() if node.status == "online"}
+        for site in sorted(online ^ self.online):
+            log.info("%s is %s.", site, "online" if site in online else "offline")
+        self.online = online
+
+    def standing(self, key: str) -> str:
+        return self.standings.get(key, "unknown")
+
+
+def serve(consortium: Consortium, listen: str) -> None:
+    register, home = consortium.register(), consortium.flower_home
+    _check_expiry(consortium)
+    with (
+        files.locked(home, f"A coordinator is running for {consortium.folder} already."),
+        _listener(listen, register.address) as public,
+    ):
+        port, authority, pem = (
+            free_port(),
+            consortium.authority.absolute(),
+            consortium.server_pem.absolute(),
+        )
+        connection = {"address": f"{LOOPBACK}:{port}", "root-certificates": str(authority)}
+        files.write(home / "config.toml", connection_config(CONNECTION, connection).encode())
+        options: list[str | Path] = [
+            "--ssl-ca-certfile",
+            authority,
+            "--ssl-certfile",
+            pem,
+            "--ssl-keyfile",
+            pem,
+        ]
+        environment = flower_environment(home) | {ROSTER: str(home / "roster.json")}
+        control = Control(port, authority)
+        with superlink([*options, "--enable-supernode-auth"], control, environment, home):
+            members = Members(consortium, control)
+            members.update()
+            trust = ssl.create_default_context(cafile=authority)
+            inner = httpx.AsyncClient(
+                base_url=f"https://{LOOPBACK}:{port}", verify=trust, timeout=60, trust_env=False
+            )
+            config = uvicorn.Config(
+                gateway(inner, members.standing), ssl_certfile=str(pem), log_level="warning",
+                lifespan="off", server_header=False,
+                timeout_graceful_shutdown=2, timeout_keep_alive=30,
+            )  # fmt: skip
+            log.info("Sites can connect to %s. Ctrl-C stops the coordinator.", register.address)
+            try:
+                asyncio.run(_run(uvicorn.Server(config), public, members.update))
+            except httpx.HTTPError:
+                raise FedappError(
+                    f"Flower's SuperLink has stopped. See {home / 'superlink.log'}."
+                ) from None
+
+
+async def _run(server: uvicorn.Server, public: socket.socket, update: Callable[[], None]) -> None:
+    serving = asyncio.create_task(server.serve([public]))
+    while not (await asyncio.wait([serving], timeout=1))[0]:
+        await asyncio.to_thread(update)
+    serving.result()
+
+
+def _listener(listen: str, address: str) -> socket.socket:
+    """Every interface, unless the consortium's own address is loopback."""
+    host, port = host_and_port(listen or address)
+    is_everywhere = not (listen or host in ("localhost", "::1") or host.startswith("127."))
+    is_dual = is_everywhere and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if is_dual or ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server(
+            ("" if is_everywhere else host, port), family=family, dualstack_ipv6=is_dual
+        )
+    except OSError as error:
+        raise FedappError(
+            f"Cannot listen on port {port}: {error.strerror}. See --listen."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms
+    return listener
+
+
+def _check_expiry(consortium: Consortium) -> None:
+    end, remedy = (
+        keys.expiry(consortium.server_pem.read_bytes()),
+        f"`fedapp renew {consortium.folder}`",
+    )
+    if end < datetime.now(UTC):
+        raise FedappError(f"The certificate expired on {end:%Y-%m-%d}. Run {remedy}.")
+    if end < datetime.now(UTC) + timedelta(days=30):
+        log.warning("The certificate expires on %s. Run %s and restart.", f"{end:%Y-%m-%d}", remedy)

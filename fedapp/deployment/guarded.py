@@ -1,0 +1,109 @@
+"""The client at a real site: it holds a run to the site's terms, and keeps a record."""
+
+import hashlib
+import hmac
+import json
+import logging
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.common import Config
+
+from fedapp import files
+from fedapp.arrays import Array, to_json
+from fedapp.errors import RefusalError, listed
+from fedapp.federation import run_folder
+from fedapp.federation.client import Holding, SiteClient, workbench_cache
+from fedapp.federation.client_app import client_app
+from fedapp.federation.link import REFUSED
+from fedapp.federation.messages import Examine, Greeting, Verdict
+from fedapp.reports.run_report import site_report
+from fedapp.settings import Reading, Settings
+from fedapp.tables.cells import key
+
+FAILED = 101
+log = logging.getLogger(__name__)
+
+
+class GuardedClient(SiteClient):
+    def __init__(self, holding: Holding, reading: Reading, folder: Path) -> None:
+        super().__init__(holding, workbench_cache())
+        self.reading, self.folder = reading, folder
+        self.records: list[object] = []
+        flower_client = self.to_client()
+        self.app = client_app(lambda _: flower_client, is_trusted=False)
+        self.contexts: dict[int, Context] = {}
+        if not (secret := folder / "secret").exists():
+            files.write(secret, secrets.token_bytes(32), private=True)
+        # With a secret, the fingerprint cannot be used to test guesses at the table's content.
+        self.fingerprint = hmac.digest(secret.read_bytes(), self.fingerprint, "sha256")
+
+    def answer(self, message: Message) -> Message:
+        """Nothing leaves without its line in the audit log, and no exception's text at all."""
+        run_id, self.records = message.metadata.run_id, []
+        context = self.contexts.setdefault(run_id, Context(run_id, 0, {}, RecordDict(), {}))
+        try:
+            reply = self.app(message, context)
+        except Exception:
+            log.exception("Failed to answer a message.")
+            reply = Message(Error(FAILED, "the site's own log has the details"), reply_to=message)
+        if reply.has_error() and reply.error.code == REFUSED:
+            log.warning("Refused run %s: %s", run_id, reply.error.reason)
+        self._audit(message, reply)
+        return reply
+
+    def release(self, record: object) -> bytes:
+        self.records.append(record)
+        return super().release(record)
+
+    def admit(self, greeting: Greeting) -> None:
+        super().admit(greeting)
+        reading, table = self.reading, self.table
+        if greeting.label and key(greeting.label) != key(reading.label):
+            raise RefusalError(
+                f"It offers the label {reading.label!r}, and not {greeting.label!r}."
+            )
+        if greeting.min_count < reading.min_count:
+            raise RefusalError(f"It requires --min-count {reading.min_count} or more.")
+        offered = (*table.number_names, *table.texts, *table.empty, reading.label)
+        withheld = set(map(key, table.headers)) - set(map(key, offered))
+        if asked := [name for name in greeting.columns if key(name) in withheld]:
+            raise RefusalError(f"It does not offer {listed(map(repr, asked))}. Change --columns.")
+        if len(self.holding.split(greeting.holdout).training) < reading.min_count:
+            raise RefusalError("It would train on fewer than min-count rows. Hold out fewer.")
+
+    def examine(self, config: Config, weights: Array, request: Examine) -> Verdict:
+        verdict = super().examine(config, weights, request)
+        bench, _ = self.prepare(config)
+        plan, layers = bench.plan, bench.model.layers
+        layers.weights[:] = weights
+        parts = (self.reading, plan.greeting.holdout, plan.network, plan.recipe)
+        settings = Settings(**{name: value for part in parts for name, value in vars(part).items()})
+        contents = run_folder.model_files(plan.schema, layers, settings)
+        contents[run_folder.REPORT] = site_report(self.name, plan.schema, verdict).encode()
+        name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
+        files.write_folder(self.folder / "runs" / name, contents)
+        log.info(
+            "A run has ended. The model and this site's report are in %s",
+            self.folder / "runs" / name,
+        )
+        return verdict
+
+    def _audit(self, message: Message, reply: Message) -> None:
+        arrays = reply.content.array_records.values() if reply.has_content() else []
+        entry = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "run": str(message.metadata.run_id),
+            "call": message.metadata.message_type,
+            "error": reply.error.reason if reply.has_error() else None,
+            "records": [] if reply.has_error() else [{type(r).__name__: r} for r in self.records],
+            "weights": [
+                {"bytes": len(array.data), "sha256": hashlib.sha256(array.data).hexdigest()}
+                for record in arrays
+                for array in record.values()
+            ],
+        }
+        with (self.folder / "audit.jsonl").open("a", encoding="utf-8") as file:
+            print(json.dumps(json.loads(to_json(entry)), ensure_ascii=False), file=file)

@@ -1,0 +1,81 @@
+"""`fedapp site`: check everything, then stay connected."""
+
+import logging
+import time
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import httpx
+import msgspec
+import numpy as np
+
+from fedapp import files
+from fedapp.arithmetic import use_one_thread
+from fedapp.deployment.consortium import Kit, host_and_port, read_kit
+from fedapp.deployment.diagnosis import UnreachableError, check_connection
+from fedapp.deployment.guarded import GuardedClient
+from fedapp.deployment.node import SuperNode
+from fedapp.errors import FedappError, listed
+from fedapp.federation.client import Holding
+from fedapp.settings import Reading
+from fedapp.tables.reading import check_named_columns, read_table
+from fedapp.tables.splits import hold_out
+
+RETRY_SECONDS = 2
+log = logging.getLogger(__name__)
+
+
+def open_kit(path: Path, key: Path | None, address: str) -> Kit:
+    kit = read_kit(path)
+    if not (key or kit.key):
+        raise FedappError(f"{path} has no key, as this site made its own. Name that with --key.")
+    kit = msgspec.structs.replace(
+        kit, key=key.read_text() if key else kit.key, address=address or kit.address
+    )
+    host_and_port(kit.address)
+    return kit
+
+
+def open_data(site: str, path: Path, reading: Reading) -> Holding:
+    table = read_table(path, reading)
+    check_named_columns(reading, [table])
+    offered = listed([*table.number_names, *table.texts], 50)
+    log.info(
+        "Read %s rows from %s. Label: %s. On offer: %s.",
+        f"{table.rows:,}",
+        path,
+        reading.label,
+        offered,
+    )
+    return Holding(
+        site, reading.label, table, partial(hold_out, table, np.arange(table.rows), site=site)
+    )
+
+
+def serve(kit: Kit, holding: Holding, reading: Reading, folder: Path) -> NoReturn:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with files.locked(folder, f"This site is running already, in {folder}."):
+        handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger("fedapp").addHandler(handler)
+        use_one_thread()
+        client, node, said = GuardedClient(holding, reading, folder), SuperNode(kit, folder), ""
+
+        def say(text: str) -> None:
+            nonlocal said
+            if text != said:
+                log.info("%s", said := text)
+
+        connected = (
+            f"Connected to {kit.address} as {kit.site}. What it sends is logged in {folder}."
+        )
+        while True:
+            try:
+                check_connection(kit)
+                node.serve(client.answer, partial(say, connected))
+            except UnreachableError as error:
+                say(f"{error} Trying again.")
+            except httpx.HTTPError:
+                say("The connection broke, or another process is using this kit. Trying again.")
+            time.sleep(RETRY_SECONDS)

@@ -1,0 +1,142 @@
+"""A run's state between two cycles, kept beside its folder until the run is complete."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from flwr.common import Parameters
+from flwr.server.strategy import Strategy
+
+from fedapp import files
+from fedapp.arrays import pack, unpack
+from fedapp.errors import FedappError, listed
+from fedapp.federation.messages import Introduction
+from fedapp.federation.run import Traffic
+from fedapp.learning.selection import Selection
+from fedapp.settings import Operation, Settings
+
+FORMAT = 1
+LEAST_INTERVAL = 1.0  # seconds; repeating that much work costs less than writing at every cycle
+# They change how a run is carried out, and never its weights.
+FREE_TO_CHANGE = {*Operation.annotations(), "engine", "workers", "data", "clients"}
+
+
+class Checkpoint(msgspec.Struct):
+    """The sites keep no state of their own, so this is all of it."""
+
+    settings: dict[str, Any]
+    introductions: list[Introduction]
+    plan: bytes = b""
+    cycle: int = 0  # the last one trained
+    parameters: bytes = b""
+    strategy: dict[str, Any] = {}
+    selection: Selection = msgspec.field(default_factory=Selection)
+    traffic: dict[str, Traffic] = {}
+    missed: dict[str, list[int]] = {}
+    format: int = FORMAT
+
+
+class Checkpoints:
+    """With no folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.path = folder and folder / "checkpoint"
+        self.due = 0.0
+
+    def load(self, settings: Settings) -> Checkpoint | None:
+        if not (self.path and self.path.exists()) or (settings.overwrite and not settings.resume):
+            return None
+        if not settings.resume:
+            raise FedappError(
+                f"{self.path.parent} holds an unfinished run. Add --resume to go on with it, or "
+                "--overwrite to start afresh."
+            )
+        stored = files.read_record(
+            self.path, Checkpoint, FORMAT, "Start afresh with --overwrite.", unpack
+        )
+        if changed := changes(Settings.parse(stored.settings), settings):
+            raise FedappError(
+                f"The run cannot resume with other settings. It had {listed(changed)}."
+            )
+        return stored
+
+    def is_due(self) -> bool:
+        return bool(self.path) and time.monotonic() >= self.due
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        assert self.path
+        started = time.monotonic()
+        try:
+            files.write(self.path, pack(checkpoint))
+        except OSError as error:
+            raise FedappError(
+                f"The checkpoint in {self.path.parent} cannot be written: {error.strerror}. "
+                "Mend that, and add --resume."
+            ) from None
+        self.due = time.monotonic() + max(LEAST_INTERVAL, 20 * (time.monotonic() - started))
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+
+@contextmanager
+def checkpoints_beside(folder: Path, patience: float) -> Iterator[Checkpoints]:
+    """Only one process at a time works on a run."""
+    partial = folder.resolve().with_name(f"{folder.resolve().name}.partial")
+    checkpoints = Checkpoints(partial)
+    with files.locked(partial, f"Another process is still working on {folder}.", patience):
+        try:
+            yield checkpoints
+        finally:
+            if not (partial / "checkpoint").exists():
+                shutil.rmtree(partial, ignore_errors=True)
+
+
+def changes(before: Settings, now: Settings) -> list[str]:
+    old, new = before.flat(), now.flat()
+    return [
+        f"{key} = {old[key]!r}" for key in old if key not in FREE_TO_CHANGE and old[key] != new[key]
+    ]
+
+
+def strategy_state(strategy: Strategy) -> dict[str, Any]:
+    """A strategy's attributes, such as its momentum. Functions are code, and no state."""
+    return {name: _frozen(value) for name, value in vars(strategy).items() if not callable(value)}
+
+
+def restore_strategy(strategy: Strategy, state: dict[str, Any]) -> None:
+    vars(strategy).update({name: _thawed(name, *value) for name, value in state.items()})
+
+
+def _frozen(value: Any) -> tuple[str, Any]:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return "array", pack(np.asarray(value))
+    if isinstance(value, Parameters):
+        return "parameters", value.tensors
+    if type(value) in (list, tuple, set):
+        return type(value).__name__, [_frozen(item) for item in value]
+    if type(value) is dict:
+        return "dict", [_frozen(item) for item in value.items()]
+    if isinstance(value, bool | int | float | str | bytes | None):
+        return "plain", value
+    return "unknown", type(value).__name__
+
+
+def _thawed(name: str, kind: str, content: Any) -> Any:
+    if kind == "array":
+        return unpack(content, np.ndarray).copy()[()]
+    if kind == "parameters":
+        return Parameters(content, "numpy.ndarray")
+    if container := {"list": list, "tuple": tuple, "set": set, "dict": dict}.get(kind):
+        return container(_thawed(name, *item) for item in content)
+    if kind == "plain":
+        return content
+    raise FedappError(
+        f"The strategy cannot resume: its {name} holds a {content}, which is not stored."
+    )
