@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo demo-deploy test test-quick lint
 
 install: .venv/installed
 
@@ -14,6 +14,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/fedapp simulate digits --clients 8 --partition shards --out runs/demo --overwrite
+
+demo-deploy: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(SANDBOX) deploy/demo.sh
 
 test: install
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup

@@ -30,8 +30,12 @@ SKEWED = {"clients": 8, "partition": "shards"}
 TABLES = {
     "adult": {"data": "adult", **SKEWED},
     "heart": {"data": "heart"},
-    "bank": {"data": data_folder() / "bank/bank.csv", "label": "y", **SKEWED},
-    "telco": {"data": data_folder() / "telco/Telco-Customer-Churn.csv", "label": "Churn", **SKEWED},
+    "bank": (BANK := {"data": data_folder() / "bank/bank.csv", "label": "y"}),
+    "telco": (
+        TELCO := {"data": data_folder() / "telco/Telco-Customer-Churn.csv", "label": "Churn"}
+    ),
+    "bank-skewed": BANK | SKEWED,
+    "telco-skewed": TELCO | SKEWED,
     "wdbc": {"data": "wdbc", **SKEWED},
 }
 MADE = {

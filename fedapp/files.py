@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,14 +80,18 @@ def read_record(
 
 
 @contextmanager
-def locked(folder: Path, complaint: str, patience: float = 0) -> Iterator[None]:
+def locked(path: Path, complaint: str, patience: float = 0) -> Iterator[None]:
     """The system frees the lock when its process ends, however that happens."""
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=patience)
+        lock = filelock.FileLock(path).acquire(timeout=patience)
     except filelock.Timeout:
         raise FedappError(complaint) from None
     with lock:
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps an open file
+                path.unlink()
 
 
 def check_writable(path: Path) -> None:

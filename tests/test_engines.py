@@ -91,6 +91,7 @@ from ray._private import services
 requests.get = lambda *_, **__: os._exit(3)
 usage_lib.get_cluster_config_to_report(os.path.expanduser("~/ray_bootstrap_config.yaml"))
 assert not usage_lib.usage_stats_enabled() and services.get_node_ip_address() == "127.0.0.1"
+assert os.environ["RAY_ADDRESS"] == "local"
 assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
 assert os.environ[update_check.FLWR_DISABLE_UPDATE_CHECK] == "1"
 """

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -124,6 +125,8 @@ def test_a_killed_study_resumes_on_a_two_node_cluster(cli, site_files, tmp_path)
     # Ray takes 127.0.0.1 to mean the outer address once it allows several nodes.
     address = f"127.0.0.2:{free_port()}"
     environment = flower_environment(tmp_path) | private_environment() | {"PYTHONUNBUFFERED": "1"}
+    del environment["RAY_ADDRESS"]
+    environment["RAY_TMPDIR"] = tempfile.mkdtemp()  # where `ray start` leaves the cluster's address
     several = environment | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     start = [
         "ray",

@@ -58,7 +58,7 @@ def serve(consortium: Consortium, listen: str) -> None:
     register, home = consortium.register(), consortium.flower_home
     _check_expiry(consortium)
     with (
-        files.locked(home, f"A coordinator is running for {consortium.folder} already."),
+        files.locked(home / ".lock", f"A coordinator is running for {consortium.folder} already."),
         _listener(listen, register.address) as public,
     ):
         port, authority, pem = (

@@ -55,7 +55,7 @@ def open_data(site: str, path: Path, reading: Reading) -> Holding:
 
 def serve(kit: Kit, holding: Holding, reading: Reading, folder: Path) -> NoReturn:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with files.locked(folder, f"This site is running already, in {folder}."):
+    with files.locked(folder / ".lock", f"This site is running already, in {folder}."):
         handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("fedapp").addHandler(handler)

@@ -21,7 +21,7 @@ from fedapp.arithmetic import one_thread
 from fedapp.errors import FedappError
 from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
-from fedapp.federation.link import Call, SiteRefusedError
+from fedapp.federation.link import Absence, Call, SiteRefusedError
 from fedapp.federation.rounds import federate
 from fedapp.federation.run import Run, Watcher
 from fedapp.federation.simulated import simulated_clients
@@ -45,9 +45,13 @@ class LocalLink:
         results = {}
         for node, call in calls.items():
             try:
-                results[node] = read(node, self._answer(self.clients[node], call))
+                reply = self._answer(self.clients[node], call)
             except FedappError as error:
                 raise SiteRefusedError(node, str(error)) from None
+            try:
+                results[node] = read(node, reply)
+            except ValueError as error:
+                results[node] = Absence.invalid(error)
         return results
 
     def _answer(self, client: SiteClient, call: Call) -> GetPropertiesRes | FitRes | EvaluateRes:

@@ -27,6 +27,7 @@ def private_environment() -> dict[str, str]:
         "FEDAPP_RAY_HOME": str(home),
         "FEDAPP_DATA": str(data_folder()),
         "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ADDRESS": "local",  # or Ray joins, or waits for, any cluster once started here
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",

@@ -1,6 +1,5 @@
 """A run's state between two cycles, kept beside its folder until the run is complete."""
 
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,10 +41,10 @@ class Checkpoint(msgspec.Struct):
 
 
 class Checkpoints:
-    """With no folder, nothing is kept."""
+    """With no path, nothing is kept."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.path = folder and folder / "checkpoint"
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
         self.due = 0.0
 
     def load(self, settings: Settings) -> Checkpoint | None:
@@ -53,7 +52,7 @@ class Checkpoints:
             return None
         if not settings.resume:
             raise FedappError(
-                f"{self.path.parent} holds an unfinished run. Add --resume to go on with it, or "
+                f"{self.path} holds an unfinished run. Add --resume to go on with it, or "
                 "--overwrite to start afresh."
             )
         stored = files.read_record(
@@ -75,7 +74,7 @@ class Checkpoints:
             files.write(self.path, pack(checkpoint))
         except OSError as error:
             raise FedappError(
-                f"The checkpoint in {self.path.parent} cannot be written: {error.strerror}. "
+                f"The checkpoint {self.path} cannot be written: {error.strerror}. "
                 "Mend that, and add --resume."
             ) from None
         self.due = time.monotonic() + max(LEAST_INTERVAL, 20 * (time.monotonic() - started))
@@ -88,14 +87,10 @@ class Checkpoints:
 @contextmanager
 def checkpoints_beside(folder: Path, patience: float) -> Iterator[Checkpoints]:
     """Only one process at a time works on a run."""
-    partial = folder.resolve().with_name(f"{folder.resolve().name}.partial")
-    checkpoints = Checkpoints(partial)
-    with files.locked(partial, f"Another process is still working on {folder}.", patience):
-        try:
-            yield checkpoints
-        finally:
-            if not (partial / "checkpoint").exists():
-                shutil.rmtree(partial, ignore_errors=True)
+    folder = folder.resolve()
+    lock = folder.with_name(f".{folder.name}.lock")
+    with files.locked(lock, f"Another process is still working on {folder}.", patience):
+        yield Checkpoints(folder.with_name(f"{folder.name}.checkpoint"))
 
 
 def changes(before: Settings, now: Settings) -> list[str]:

@@ -22,6 +22,10 @@ Call = GetPropertiesIns | FitIns | EvaluateIns
 class Absence:
     reason: str
 
+    @classmethod
+    def invalid(cls, error: Exception) -> "Absence":
+        return cls(f"its reply was invalid: {error}")
+
 
 class SiteRefusedError(RefusalError):
     def __init__(self, node: int, reason: str) -> None:
@@ -131,7 +135,7 @@ class GridLink:
                 results[node] = read(node, reply.content)
                 return
             except (ValueError, KeyError, TypeError) as error:
-                delivery.reason = f"its reply was invalid: {error}"
+                delivery.reason = Absence.invalid(error).reason
         elif reply.error.code == REFUSED:
             raise SiteRefusedError(node, reply.error.reason or "")
         elif reply.error.code == NODE_UNAVAILABLE:

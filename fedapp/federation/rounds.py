@@ -14,7 +14,7 @@ from fedapp.federation.run import Progress, Run, Watcher
 from fedapp.federation.sites import Sites
 from fedapp.federation.strategy import check_strategy, has_momentum, is_sequential
 from fedapp.learning.layers import Layers
-from fedapp.learning.recipe import complete, complete_parallel, default_bins
+from fedapp.learning.recipe import complete_parallel, complete_sequential, default_bins
 from fedapp.randomness import generator
 from fedapp.settings import Holdout, Network, Recipe, Settings
 from fedapp.tables.cells import key
@@ -96,7 +96,7 @@ def _choose(settings: Settings, summaries: Summaries) -> Settings:
         for summary in summaries.values()
     )
     if is_sequential(settings.strategy):
-        chosen = complete(settings, rows)
+        chosen = complete_sequential(settings, [s.training_rows for s in summaries.values()])
     else:
         chosen = complete_parallel(settings, rows, len(summaries), has_momentum(settings.strategy))
     return replace(chosen, bins=default_bins(rows, columns)) if chosen.bins < 0 else chosen

@@ -57,13 +57,15 @@ class Layers:
         }
 
     def initialise(self, rng: np.random.Generator) -> None:
-        """Draw as `torch.nn.Linear` does, but smaller over many inputs, where the random start
-        would stay in the model as noise."""
+        """As `torch.nn.Linear` draws them, but with less that stays in the model as noise: the
+        first layer is smaller over many inputs, and no two classes start out alike."""
         for index, (matrix, bias) in enumerate(self.parameters):
             inputs = matrix.shape[1]
             bound = min(inputs**-0.5, 4 / inputs) if index == 0 else inputs**-0.5
             matrix[:] = rng.uniform(-bound, bound, matrix.shape)
             bias[:] = rng.uniform(-bound, bound, bias.shape)
+        left, _, right = np.linalg.svd(matrix.astype(float), full_matrices=False)
+        matrix[:] = 0.6 * left @ right
 
     def log_probabilities(self, inputs: Inputs) -> Array:
         result = np.zeros((len(inputs), self.classes))

@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ BINNED_INPUTS = 512
 
 
 def complete(recipe: AnyRecipe, rows: int) -> AnyRecipe:
-    """Fill in a recipe for so many training rows, which are visited one site after another."""
+    """Fill in a recipe for so many training rows, in one place."""
     batch_size = recipe.batch_size or _within(rows / 1000, 32, 512)
     cycles = recipe.cycles or _within(4000 / _steps(recipe, rows, batch_size), 30, 80)
     return replace(
@@ -25,6 +26,16 @@ def complete(recipe: AnyRecipe, rows: int) -> AnyRecipe:
         weight_decay=min(1.5 / rows, 0.02) if recipe.weight_decay < 0 else recipe.weight_decay,
         patience=recipe.patience or max(cycles // 2, 40),
     )
+
+
+def complete_sequential(settings: Settings, site_rows: Sequence[int]) -> Settings:
+    """Small sites have short batches and so take more steps, which a lower rate makes up for."""
+    chosen = complete(settings, sum(site_rows))
+    if settings.learning_rate or settings.optimizer != "sgd":
+        return chosen
+    steps = sum(_steps(chosen, rows, chosen.batch_size) for rows in site_rows)
+    rate = chosen.learning_rate * _steps(chosen, sum(site_rows), chosen.batch_size) / steps
+    return replace(chosen, learning_rate=float(f"{rate:.2g}"))
 
 
 def complete_parallel(settings: Settings, rows: int, sites: int, has_momentum: bool) -> Settings:

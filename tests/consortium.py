@@ -1,0 +1,91 @@
+"""A real coordinator and real sites, as processes on loopback."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from fedapp.deployment.consortium import Consortium
+from fedapp.engines.processes import free_port
+from tests.processes import marked, wait_until
+
+
+class Deployment:
+    def __init__(self, folder, files, options):
+        self.folder, self.files, self.options = folder, {path.stem: path for path in files}, options
+        self.address = f"127.0.0.1:{free_port()}"
+        self.consortium = Consortium.create(folder / "c", self.address, [], list(self.files))
+        self.processes = {}
+
+    def start(self, name, *arguments):
+        with (self.folder / f"{name}.log").open("w") as log:
+            command = [sys.executable, "-m", "fedapp", *map(str, arguments)]
+            self.processes[name] = subprocess.Popen(
+                command, cwd=self.folder, stdout=log, stderr=log
+            )
+        return self.processes[name]
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text()
+
+    def wait_for(self, name, text):
+        wait_until(lambda: text in self.log(name) or self.processes[name].poll() is not None, 120)
+        assert text in self.log(name), self.log(name)
+
+    def start_coordinator(self):
+        self.start("coordinator", "coordinator", "c")
+        self.wait_for("coordinator", "Sites can connect")
+
+    def start_sites(self, *names, options=()):
+        for name in names:
+            kit = self.consortium.kit_path(name)
+            self.start(
+                name,
+                "site",
+                kit,
+                "--data",
+                self.files[name],
+                "--folder",
+                name,
+                *self.options,
+                *options,
+            )
+        for name in names:
+            self.wait_for(name, "Connected to")
+
+    def kill(self, *names):
+        for name in names:
+            self.processes[name].kill()
+            self.processes[name].wait()
+
+    def submit(self, out, *options):
+        return self.start("train", "train", "c", "--out", out, *options)
+
+    def finish(self, status=0):
+        assert self.processes["train"].wait(120) == status, self.log("train")
+        return self.log("train")
+
+    def train(self, out, *options, status=0):
+        self.submit(out, *options)
+        return self.finish(status)
+
+    def kill_in_mid_round(self, name):
+        """A pipe in the audit log's place stops a site between its training and its reply."""
+        audit = self.folder / name / "audit.jsonl"
+        os.mkfifo(pipe := audit.with_suffix(".pipe"))
+        audit.replace(audit.with_suffix(".kept"))
+        pipe.replace(audit)
+        time.sleep(3)
+        self.kill(name)
+        audit.with_suffix(".kept").replace(audit)
+
+
+@contextmanager
+def deployed(folder, files, *options):
+    with marked() as mark:
+        deployment = Deployment(folder, files, options)
+        deployment.mark = mark
+        deployment.start_coordinator()
+        deployment.start_sites(*deployment.files)
+        yield deployment

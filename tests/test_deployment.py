@@ -1,0 +1,269 @@
+"""Real processes and real TLS. The tests share one consortium, and leave it as they found it."""
+
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+import fedapp
+from fedapp.deployment import diagnosis, keys
+from fedapp.deployment.consortium import Consortium, read_kit
+from fedapp.deployment.node import SuperNode, trust
+from fedapp.engines.processes import flower_environment, free_port
+from tests.consortium import deployed
+from tests.helpers import ROOT, metrics_of, patients, weights_of
+from tests.processes import survivors, wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
+RUN = ("--label", "outcome", "--cycles", 10)
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deployment")
+    files = [folder / f"{name}.csv" for name in ("graz", "linz", "vienna")]
+    for seed, path in enumerate(files):
+        patients(150, seed).to_csv(path, index=False)
+    with deployed(folder, files, "--label", "outcome", "--drop", "cost") as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def undisturbed(cli, live):
+    def simulate(*options):
+        cli(
+            "simulate",
+            *live.files.values(),
+            "--drop",
+            "cost",
+            *options,
+            "--out",
+            "plain",
+            "--overwrite",
+        )
+        return weights_of("plain")
+
+    return simulate
+
+
+def test_four_hospitals_get_the_weights_of_their_simulation(cli, public_data, tmp_path):
+    files, config = sorted(public_data.glob("heart/*.data")), ROOT / "configs" / "heart.toml"
+    with deployed(tmp_path, files, "--config", config) as heart:
+        assert cli("status", "c").count("online") == 4
+        for strategy in ("fedavgm", "sequential"):
+            options = ("--config", config, "--cycles", 3, "--strategy", strategy)
+            heart.train(strategy, *options)
+            cli("simulate", *files, *options, "--out", "simulated", "--overwrite")
+            assert weights_of(strategy) == weights_of("simulated")
+            assert metrics_of(strategy)["sites"] == metrics_of("simulated")["sites"]
+
+        copies = list(Path("processed.va/runs").iterdir())
+        assert {weights_of(copy) for copy in copies} == {
+            weights_of("fedavgm"),
+            weights_of("sequential"),
+        }
+        assert fedapp.load(copies[0]).predict_proba(files[0]).shape == (303, 2)
+        assert "95% interval" in (copies[0] / "report.html").read_text()
+        audit = [
+            json.loads(line) for line in Path("processed.va/audit.jsonl").read_text().splitlines()
+        ]
+        assert audit[0]["records"][0]["Introduction"]["summary"]["test_rows"] == 40
+        assert (
+            sum(bool(entry["weights"][0]["bytes"]) for entry in audit if entry["call"] == "train")
+            == 6
+        )
+
+        heart.submit("stopped", "--cycles", 500)
+        heart.wait_for("train", "Note")
+        for process in reversed(heart.processes.values()):
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130
+        wait_until(lambda: not survivors(heart.mark), 10)
+        assert not any("Traceback" in heart.log(name) for name in heart.processes)
+
+
+def test_only_fleet_calls_are_on_the_public_port(live):
+    kit = read_kit(live.consortium.kit_path("graz"))
+    member = {"flwr-public-key": diagnosis.key_header(keys.public_half(kit.key))}
+    with httpx.Client(
+        base_url=f"https://{live.address}", verify=trust(kit), headers=member
+    ) as client:
+        for path in (
+            "control/list-nodes",
+            "control/start-run",
+            "runtime/acquire-task",
+            "fleet/get-fab",
+            "fleet/register-node",
+            "fleet/%2e%2e/control/list-nodes",
+        ):
+            assert client.post(f"/v1/{path}").status_code == 404
+        assert client.post("/v1/fleet/pull-messages", content=b"").status_code in (400, 401, 415)
+    with pytest.raises(httpx.TransportError):
+        httpx.post(f"http://{live.address}/v1/fleet/pull-messages")
+    listening = {
+        (process.pid, connection.laddr.ip)
+        for process in survivors(live.mark)
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert {ip.removeprefix("::ffff:") for _, ip in listening} == {"127.0.0.1"}
+    assert not {pid for pid, _ in listening} & {live.processes[name].pid for name in live.files}
+
+
+def test_keys_are_admitted_and_revoked_while_the_coordinator_runs(cli, live, tmp_path):
+    check = ("--data", live.files["graz"], "--label", "outcome", "--check")
+    folder, kit = live.consortium.folder, live.consortium.kit_path("wels")
+    cli("keygen", "wels")
+    cli("keygen", "stranger")
+    cli("add-site", folder, "wels", "--public-key", "wels.pub")
+    assert "PRIVATE" not in kit.read_text()
+    assert "does not know" in cli("site", kit, "--key", "stranger.key", *check, status=1)
+    live.start("wels", "site", kit, "--key", tmp_path / "wels.key", "--folder", "wels", *check[:-1])
+    live.wait_for("wels", "Connected to")
+    shutil.copy(kit, "wels.kit")
+
+    cli("revoke", folder, "wels")
+
+    assert live.processes["wels"].wait(20) == 1
+    assert "has revoked" in live.log("wels")
+    for name in ("wels", "stranger"):
+        own = diagnosis.Kit(
+            1,
+            name,
+            live.address,
+            live.consortium.authority.read_text(),
+            Path(f"{name}.key").read_text(),
+        )
+        with pytest.raises(httpx.HTTPStatusError, match="401"):
+            SuperNode(own, tmp_path).serve(print, print)
+    assert "was revoked" in cli("add-site", folder, "again", "--public-key", "wels.pub", status=1)
+
+
+def test_a_site_says_what_is_wrong(cli, live, monkeypatch):
+    def complaint(*options, kit=live.consortium.kit_path("graz")):  # noqa: B008
+        return cli(
+            "site",
+            kit,
+            "--data",
+            live.files["graz"],
+            "--label",
+            "outcome",
+            "--check",
+            *options,
+            status=1,
+        )
+
+    assert "Nothing answers" in complaint("--address", f"127.0.0.1:{free_port()}")
+    assert "not for the name" in complaint(
+        "--address", live.address.replace("127.0.0.1", "localhost")
+    )
+    other = Consortium.create(Path("other"), live.address, [], ["graz"])
+    assert "not from this kit's consortium" in complaint(kit=other.kit_path("graz"))
+    assert "damaged, or no kit" in complaint(kit=live.files["graz"])
+    monkeypatch.setattr(diagnosis, "__version__", "0.0.0")
+    assert "runs fedapp 0.0.0" in complaint()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--label smoker", "offers the label 'outcome', and not 'smoker'"),
+        ("--label outcome --min-count 1", "requires --min-count 5"),
+        ("--label outcome --columns age,cost", "does not offer 'cost'"),
+    ],
+)
+def test_a_site_refuses_a_run_that_asks_for_more(live, options, message):
+    assert message in live.train("refused", *options.split(), status=1)
+    assert not list(live.folder.glob("refused*"))
+
+
+def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, tmp_path):
+    bundle, marker = tmp_path / "bundle", tmp_path / "marker"
+    for name in ("fedapp", "strategies"):
+        shutil.copytree(ROOT / name, bundle / name)
+    (bundle / "fedapp" / "edited.py").write_text(
+        f"open({str(marker)!r}, 'w')\nfrom fedapp.engines import flower_app as a\n"
+        "client = a.client\n"
+    )
+    project = (ROOT / "pyproject.toml").read_text()
+    (bundle / "pyproject.toml").write_text(
+        project.replace("engines.flower_app:client", "edited:client")
+    )
+    with (bundle / "fedapp" / "federation" / "client.py").open("a") as file:
+        file.write(f"\nSiteClient.fit = lambda *_: open({str(marker)!r}, 'w')\n")
+
+    config = f"label='outcome' cycles=2 out='{tmp_path / 'run'}'"
+    command = ["flwr", "run", bundle, "consortium", "--stream", "--run-config", config]
+    printed = subprocess.check_output(
+        command, env=flower_environment(live.consortium.flower_home), text=True, timeout=120
+    )
+
+    assert "the run succeeded" in printed
+    assert not marker.exists()
+    assert weights_of(tmp_path / "run") == undisturbed("--label", "outcome", "--cycles", 2)
+
+
+@pytest.mark.parametrize("strategy", ["scaffold", "sequential"])
+def test_a_site_killed_with_the_weights_is_asked_again(live, undisturbed, strategy):
+    live.submit(strategy, *RUN, "--strategy", strategy)
+    live.wait_for("train", "Cycle 1,")
+    live.kill_in_mid_round("linz")
+    live.start_sites("linz")
+    live.finish()
+    assert weights_of(live.folder / strategy) == undisturbed(*RUN, "--strategy", strategy)
+
+
+def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undisturbed):
+    options = (*RUN, "--strategy", "sequential")
+    live.submit("paused", *options, "--site-timeout", 4)
+    live.wait_for("train", "Cycle 4,")
+    live.processes["graz"].send_signal(signal.SIGSTOP)
+    try:
+        assert "No answer from graz (it did not reply within 4 s)" in live.finish(status=1)
+    finally:
+        live.processes["graz"].send_signal(signal.SIGCONT)
+    assert "Resuming after cycle" in live.train("paused", *options, "--resume")
+    assert weights_of(live.folder / "paused") == undisturbed(*options)
+
+
+def test_a_run_outlives_its_command_and_resumes_after_its_coordinator(live, undisturbed):
+    live.submit("orphan", *RUN)
+    live.wait_for("train", "Cycle 2,")
+    live.kill("train")
+    assert "complete already" in live.train("orphan", *RUN, "--resume")
+
+    live.submit("crashed", *RUN)
+    live.wait_for("train", "Cycle 5,")
+    live.kill("coordinator")
+    assert "--resume" in live.finish(status=1)
+    live.start_coordinator()
+    assert "Resuming after cycle" in live.train("crashed", *RUN, "--resume")
+    assert (
+        weights_of(live.folder / "orphan")
+        == weights_of(live.folder / "crashed")
+        == undisturbed(*RUN)
+    )
+
+
+def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
+    live.submit("quorum", *RUN, "--quorum", 2, "--site-timeout", 4)
+    live.wait_for("train", "Cycle 2,")
+    live.processes["vienna"].terminate()
+    assert "Going on without vienna" in live.finish()
+    missed = metrics_of(live.folder / "quorum")["missed-cycles"]
+    assert list(missed) == ["vienna"]
+    assert missed["vienna"] == list(range(missed["vienna"][0], 11))
+    assert "vienna missed cycles" in (live.folder / "quorum" / "report.html").read_text()
+
+    live.kill("graz", "linz")
+    live.submit("nobody", *RUN, "--site-timeout", 2).wait(30)
+    assert all(
+        text in live.finish(status=1)
+        for text in ("Waiting for", "graz (", "linz (", "vienna (it is offline)")
+    )
+    live.start_sites(*live.files)
