@@ -208,6 +208,40 @@ class Coordination(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Privacy(Group):
+    """How the rows are protected"""
+
+    audit: Annotated[bool, about("Test whether the model gives away its training rows.")] = True
+    secure_aggregation: Annotated[
+        bool, about("Show the server only the sum of the sites' updates.")
+    ] = False
+    dp_epsilon: Annotated[
+        float,
+        about("Differential privacy for each row, over the whole run. 0: none.", ge=0, le=100),
+    ] = 0.0
+    dp_delta: Annotated[float, about("The chance that epsilon fails.", ge=1e-30, le=0.01)] = 1e-5
+    dp_clip: Annotated[float, about("Longest gradient of one row.", ge=1e-6, le=1e6)] = 1.0
+    dp_public: Annotated[
+        tuple[Literal["summaries", "scores"], ...],
+        about("What to declare public, exact and outside the guarantee: summaries, scores."),
+    ] = ()
+
+    def hides(self, what: Literal["summaries", "scores"]) -> bool:
+        return bool(self.dp_epsilon) and what not in self.dp_public
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms(Group):
+    """What this site requires of a run"""
+
+    require_secure_aggregation: Annotated[bool, about("Never send weights unmasked.")] = False
+    max_epsilon: Annotated[
+        float, about("Require differential privacy, with at most this sum over all runs.", ge=0)
+    ] = 0.0
+    max_delta: Annotated[float, about("With max-epsilon, the largest delta of a run.", gt=0)] = 1e-5
+
+
+@dataclass(frozen=True, kw_only=True)
 class Operation(Group):
     """How the run is kept and guarded"""
 
@@ -222,12 +256,17 @@ class Operation(Group):
     ] = 600.0
 
 
-GROUPS = (Simulation, Reading, Holdout, Network, Recipe, Coordination, Operation)
+GROUPS = (Simulation, Reading, Holdout, Network, Recipe, Coordination, Privacy, Operation)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Operation, Coordination, Recipe, Network, Holdout, Reading, Simulation):
+class Settings(Operation, Privacy, Coordination, Recipe, Network, Holdout, Reading, Simulation):
     """All that decides a run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteSettings(Terms, Settings):
+    """A site takes its reading and its terms from these, so one file can serve site and run."""
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

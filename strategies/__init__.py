@@ -1,7 +1,7 @@
 """The strategies by name. Each gets those of the run's options that its constructor names.
 
-A class may describe itself with three flags, all false by default: `one_client_a_round`,
-`needs_sgd` and `needs_each_update`, which means that a sum of the updates is not enough.
+A class may describe itself with the flags `one_client_a_round` and `needs_sgd`. It can be used
+with secure aggregation if it is in `SUM_IS_ENOUGH`, or sets `needs_each_update = False`.
 """
 
 from flwr.server.strategy import FedAdam, FedAvg, FedAvgM, FedMedian, FedProx, FedYogi, Strategy
@@ -19,3 +19,4 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "scaffold": Scaffold,
     "sequential": Sequential,
 }
+SUM_IS_ENOUGH = {FedAvg, FedAvgM, FedProx, FedAdam, FedYogi}

@@ -16,7 +16,7 @@ class Scaffold(FedAvg):
     stay without state, and a message carries one extra vector instead of two.
     """
 
-    needs_sgd = needs_each_update = True
+    needs_sgd = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -10,7 +10,7 @@ from flwr.server.strategy import Strategy
 class Sequential(Strategy):
     """Selects one client a round, so a cycle through n clients takes n rounds."""
 
-    one_client_a_round = needs_each_update = True
+    one_client_a_round = True
 
     def __init__(self, *, initial_parameters: Parameters, shuffle: bool = True, seed: int = 0):
         self.initial_parameters = initial_parameters

@@ -23,7 +23,7 @@ from fedapp.federation.client import SiteClient
 from fedapp.federation.flower_internals import GET_PROPERTIES, records
 from fedapp.federation.messages import RECORD, Greeting, Visited
 from fedapp.learning.metrics import Tally
-from fedapp.settings import Holdout, Reading
+from fedapp.settings import Holdout, Privacy, SiteSettings
 from tests.helpers import run
 
 
@@ -83,9 +83,11 @@ def test_an_error_leaves_a_site_without_its_text(site_files, tmp_path, monkeypat
         raise FedappError("Quillfeather in /data/patients.csv")
 
     monkeypatch.setattr("fedapp.federation.client.summarise", fail)
-    reading = Reading(label="outcome")
+    reading = SiteSettings(label="outcome")
     client = GuardedClient(open_data("graz", site_files[0], reading), reading, tmp_path)
-    greeting = GetPropertiesIns({RECORD: pack(Greeting(__version__, "outcome", (), Holdout(), 5))})
+    greeting = GetPropertiesIns(
+        {RECORD: pack(Greeting(__version__, "outcome", (), Holdout(), 5, Privacy()))}
+    )
     metadata = Metadata(1, "id", 1, 2, "", "", 2e9, 2e9, GET_PROPERTIES)
     reply = client.answer(
         Message(content=records.getpropertiesins_to_recorddict(greeting), metadata=metadata)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedapp.cli.flags import Command, add_command, add_settings, given_settings
 from fedapp.errors import FedappError
-from fedapp.settings import GROUPS, Reading, Settings, Simulation
+from fedapp.settings import GROUPS, Reading, Settings, Simulation, SiteSettings, Terms
 
 if TYPE_CHECKING:
     from fedapp.deployment.consortium import Consortium
@@ -74,7 +74,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--check", action="store_true", help="Check kit, file and connection, and stop."
     )
-    add_settings(parser, [Reading])
+    add_settings(parser, [Terms, Reading])
 
 
 def init(options: Namespace) -> None:
@@ -162,7 +162,7 @@ def site(options: Namespace) -> None:
     from fedapp.deployment.diagnosis import check_connection
 
     _become_service()
-    settings = Settings.parse(given_settings(options))
+    settings = SiteSettings.parse(given_settings(options))
     kit = service.open_kit(options.kit, options.key, options.address)
     holding = service.open_data(kit.site, options.file, settings.part(Reading))
     if options.check:
@@ -170,7 +170,7 @@ def site(options: Namespace) -> None:
         print("The kit, the file and the connection are in order.")
     else:
         folder = options.folder or options.kit.with_suffix(".site")
-        service.serve(kit, holding, settings.part(Reading), folder)
+        service.serve(kit, holding, settings, folder)
 
 
 def _consortium(options: Namespace) -> "Consortium":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from fedapp.errors import FedappError, suggestion
-from fedapp.settings import Group, Settings, is_list, read_toml, split
+from fedapp.settings import Group, SiteSettings, is_list, read_toml, split
 
 Command = Callable[[argparse.Namespace], None]
 
@@ -64,6 +64,6 @@ def add_settings(
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     """What the config file says, and over it the flags."""
-    flags = {key: getattr(options, key, None) for key in Settings.annotations()}
+    flags = {key: getattr(options, key, None) for key in SiteSettings.annotations()}
     stored = read_toml(options.config) if options.config else {}
     return stored | {key: value for key, value in flags.items() if value not in (None, [])}

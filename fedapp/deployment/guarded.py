@@ -5,32 +5,40 @@ import hmac
 import json
 import logging
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.common import Config
 
 from fedapp import files
-from fedapp.arrays import Array, to_json
+from fedapp.arrays import Array, pack, to_json
+from fedapp.deployment.ledger import Ledger, Reply, name_of
 from fedapp.errors import RefusalError, listed
+from fedapp.federation import flower_internals as flower
 from fedapp.federation import run_folder
-from fedapp.federation.client import Holding, SiteClient, workbench_cache
+from fedapp.federation.client import Holding, Prepared, SiteClient, workbench_cache
 from fedapp.federation.client_app import client_app
 from fedapp.federation.link import REFUSED
 from fedapp.federation.messages import Examine, Greeting, Verdict
+from fedapp.learning import accounting
 from fedapp.reports.run_report import site_report
-from fedapp.settings import Reading, Settings
+from fedapp.settings import Reading, Settings, SiteSettings, Terms
 from fedapp.tables.cells import key
+from fedapp.tables.summary import Summary
 
 FAILED = 101
 log = logging.getLogger(__name__)
 
 
 class GuardedClient(SiteClient):
-    def __init__(self, holding: Holding, reading: Reading, folder: Path) -> None:
+    def __init__(self, holding: Holding, settings: SiteSettings, folder: Path) -> None:
         super().__init__(holding, workbench_cache())
-        self.reading, self.folder = reading, folder
+        self.reading, self.terms = settings.part(Reading), settings.part(Terms)
+        self.folder, self.ledger = folder, Ledger(folder)
         self.records: list[object] = []
         flower_client = self.to_client()
         self.app = client_app(lambda _: flower_client, is_trusted=False)
@@ -73,13 +81,68 @@ class GuardedClient(SiteClient):
             raise RefusalError(f"It does not offer {listed(map(repr, asked))}. Change --columns.")
         if len(self.holding.split(greeting.holdout).training) < reading.min_count:
             raise RefusalError("It would train on fewer than min-count rows. Hold out fewer.")
+        self._check_terms(greeting)
 
-    def examine(self, config: Config, weights: Array, request: Examine) -> Verdict:
-        verdict = super().examine(config, weights, request)
-        bench, _ = self.prepare(config)
-        plan, layers = bench.plan, bench.model.layers
+    def summary(self, greeting: Greeting) -> Summary:
+        compute, privacy = partial(super().summary, greeting), greeting.privacy
+        if not privacy.hides("summaries"):
+            return compute()
+        run = self._charge(greeting, accounting.epsilon(accounting.summary_uses(privacy), privacy))
+        return self.ledger.once(run, "summary", Summary, compute)
+
+    def visit(
+        self, site: Prepared, weights: Array, cycle: int, config: Config
+    ) -> tuple[Array, int]:
+        compute = partial(super().visit, site, weights, cycle, config)
+        return self._within_budget(site, f"cycle-{cycle}", tuple[np.ndarray, int], compute)
+
+    def verdict(self, site: Prepared, weights: Array, request: Examine) -> Verdict:
+        """The site's own copy has the exact results, even where they may not leave."""
+        compute = partial(super().verdict, site, weights, request)
+        verdict = self._within_budget(site, "verdict", Verdict, compute)
+        is_exact = verdict.federated.confusion.cells.size
+        self._keep(site, weights, verdict if is_exact else self.examine(site, weights, request))
+        return verdict
+
+    def _check_terms(self, greeting: Greeting) -> None:
+        terms, privacy = self.terms, greeting.privacy
+        if terms.require_secure_aggregation and not privacy.secure_aggregation:
+            raise RefusalError("It requires --secure-aggregation.")
+        if not terms.max_epsilon:
+            return
+        left = max(terms.max_epsilon - self.ledger.spent(without=name_of(pack(greeting))), 0)
+        if not 0 < privacy.dp_epsilon <= left + 1e-9:
+            raise RefusalError(f"It requires --dp-epsilon, and has {left:.3g} of its budget left.")
+        if privacy.dp_public or privacy.dp_delta > terms.max_delta:
+            raise RefusalError(
+                f"It requires --dp-delta {terms.max_delta:g} or less, and no --dp-public."
+            )
+
+    def _charge(self, greeting: Greeting, epsilon: float) -> str:
+        self._check_terms(greeting)
+        self.ledger.charge(run := name_of(pack(greeting)), epsilon, greeting.privacy.dp_delta)
+        return run
+
+    def _within_budget(
+        self, site: Prepared, step: str, kind: type[Reply], compute: Callable[[], Reply]
+    ) -> Reply:
+        plan = site.bench.plan
+        if not plan.greeting.privacy.dp_epsilon:
+            return compute()
+        run = self._charge(plan.greeting, plan.greeting.privacy.dp_epsilon)
+        self.ledger.hold_to(run, pack(plan))
+        return self.ledger.once(run, step, kind, compute)
+
+    def _keep(self, site: Prepared, weights: Array, verdict: Verdict) -> None:
+        plan, layers = site.bench.plan, site.bench.model.layers
         layers.weights[:] = weights
-        parts = (self.reading, plan.greeting.holdout, plan.network, plan.recipe)
+        parts = (
+            self.reading,
+            plan.greeting.holdout,
+            plan.greeting.privacy,
+            plan.network,
+            plan.recipe,
+        )
         settings = Settings(**{name: value for part in parts for name, value in vars(part).items()})
         contents = run_folder.model_files(plan.schema, layers, settings)
         contents[run_folder.REPORT] = site_report(self.name, plan.schema, verdict).encode()
@@ -89,7 +152,6 @@ class GuardedClient(SiteClient):
             "A run has ended. The model and this site's report are in %s",
             self.folder / "runs" / name,
         )
-        return verdict
 
     def _audit(self, message: Message, reply: Message) -> None:
         arrays = reply.content.array_records.values() if reply.has_content() else []
@@ -99,6 +161,7 @@ class GuardedClient(SiteClient):
             "call": message.metadata.message_type,
             "error": reply.error.reason if reply.has_error() else None,
             "records": [] if reply.has_error() else [{type(r).__name__: r} for r in self.records],
+            "secure-aggregation": reply.has_content() and flower.SECAGG in reply.content,
             "weights": [
                 {"bytes": len(array.data), "sha256": hashlib.sha256(array.data).hexdigest()}
                 for record in arrays

@@ -18,7 +18,7 @@ from fedapp.deployment.guarded import GuardedClient
 from fedapp.deployment.node import SuperNode
 from fedapp.errors import FedappError, listed
 from fedapp.federation.client import Holding
-from fedapp.settings import Reading
+from fedapp.settings import Reading, SiteSettings
 from fedapp.tables.reading import check_named_columns, read_table
 from fedapp.tables.splits import hold_out
 
@@ -53,14 +53,17 @@ def open_data(site: str, path: Path, reading: Reading) -> Holding:
     )
 
 
-def serve(kit: Kit, holding: Holding, reading: Reading, folder: Path) -> NoReturn:
+def serve(kit: Kit, holding: Holding, settings: SiteSettings, folder: Path) -> NoReturn:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with files.locked(folder / ".lock", f"This site is running already, in {folder}."):
         handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("fedapp").addHandler(handler)
         use_one_thread()
-        client, node, said = GuardedClient(holding, reading, folder), SuperNode(kit, folder), ""
+        client, node, said = GuardedClient(holding, settings, folder), SuperNode(kit, folder), ""
+
+        if spent := client.ledger.spent():
+            log.info("Epsilon spent so far: %g.", spent)
 
         def say(text: str) -> None:
             nonlocal said

@@ -1,8 +1,10 @@
 """The engine that calls each site in turn, in this process."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from flwr.app import Context, Message, RecordDict
 from flwr.common import (
     Code,
     EvaluateRes,
@@ -16,12 +18,15 @@ from flwr.common import (
     ndarrays_to_parameters,
     parameters_to_ndarrays,
 )
+from flwr.serverapp import Grid
 
 from fedapp.arithmetic import one_thread
 from fedapp.errors import FedappError
 from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
-from fedapp.federation.link import Absence, Call, SiteRefusedError
+from fedapp.federation.client_app import client_app
+from fedapp.federation.flower_internals import allow_messages
+from fedapp.federation.link import Absence, Call, GridLink, Link, SiteRefusedError
 from fedapp.federation.rounds import federate
 from fedapp.federation.run import Run, Watcher
 from fedapp.federation.simulated import simulated_clients
@@ -35,8 +40,8 @@ OK = Status(Code.OK, "")
 class LocalLink:
     """Makes no Flower `Message`, which takes longer than a small site's training."""
 
-    def __init__(self, clients: Sequence[SiteClient]) -> None:
-        self.clients = dict(enumerate(clients, 1))
+    def __init__(self, clients: Mapping[int, SiteClient]) -> None:
+        self.clients = clients
         self._decoded: tuple[Parameters | None, NDArrays] = (None, [])
 
     def exchange(
@@ -65,6 +70,37 @@ class LocalLink:
         return EvaluateRes(OK, *client.evaluate(self._decoded[1], call.config))
 
 
+class LocalGrid(Grid):
+    """The same loop with real messages, which Flower's secure aggregation is made of."""
+
+    def __init__(self, clients: Mapping[int, SiteClient]) -> None:
+        allow_messages()
+        wrapped = {node: client.to_client() for node, client in clients.items()}
+        self.app = client_app(lambda context: wrapped[context.node_id])
+        self.contexts = {node: Context(1, node, {}, RecordDict(), {}) for node in clients}
+        self.inbox: dict[str, Message] = {}
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self.contexts
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        self.inbox = {str(message.metadata.dst_node_id): message for message in messages}
+        for message_id, message in self.inbox.items():
+            vars(message.metadata)["_message_id"] = message_id
+        return list(self.inbox)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        for message_id in message_ids:
+            message = self.inbox.pop(message_id)
+            message.content = copy.deepcopy(message.content)  # a site changes what it is sent
+            yield self.app(message, self.contexts[message.metadata.dst_node_id])
+
+    def _unused(self, *_: object, **__: object) -> Any:
+        raise NotImplementedError("A link only pushes and pulls.")
+
+    set_run = run = create_message = send_and_receive = _unused  # type: ignore[assignment]
+
+
 def run_locally(
     tables: dict[str, Table],
     settings: Settings,
@@ -72,6 +108,9 @@ def run_locally(
     checkpoints: Checkpoints | None = None,
 ) -> Run:
     with one_thread():
-        link = LocalLink(simulated_clients(tables, settings))
-        nodes = {node: client.name for node, client in link.clients.items()}
+        clients = dict(enumerate(simulated_clients(tables, settings), 1))
+        nodes = {node: client.name for node, client in clients.items()}
+        link: Link = LocalLink(clients)
+        if settings.secure_aggregation:
+            link = GridLink(LocalGrid(clients), settings.site_timeout, poll_seconds=0)
         return federate(Sites(link, nodes), settings, watch, checkpoints or Checkpoints())

@@ -1,12 +1,13 @@
 """The cycles of training, driven by a Flower strategy."""
 
 import numpy as np
-from flwr.common import FitIns, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.common import FitIns, FitRes, Parameters, ndarrays_to_parameters, parameters_to_ndarrays
 
 from fedapp.arrays import Array, pack
 from fedapp.federation.checkpoint import Checkpoint, Checkpoints, restore_strategy, strategy_state
 from fedapp.federation.messages import PLAN, RECORD, Visit
 from fedapp.federation.run import Progress, Watcher
+from fedapp.federation.secure import secure_fit
 from fedapp.federation.sites import Sites
 from fedapp.federation.strategy import SeededManager, build_strategy, is_sequential
 from fedapp.learning.metrics import Tally, total
@@ -59,9 +60,14 @@ class Cycles:
                 config = {**ins.config, PLAN: self.sites.plan, RECORD: visit}
                 calls[proxy.cid] = FitIns(ins.parameters, config)
             replies = []
-            for name, (reply, tally) in self.sites.fit(calls, self.initial, model.size).items():
+            for name, (reply, tally) in self._fit(calls, model.size).items():
                 tallies[name] = tally
                 replies.append((self.manager.clients[name], reply))
             merged, _ = self.strategy.aggregate_fit(server_round, replies, [])
             self.parameters = merged or self.parameters
         return tallies
+
+    def _fit(self, calls: dict[str, FitIns], size: int) -> dict[str, tuple[FitRes, Tally]]:
+        if self.settings.secure_aggregation:
+            return secure_fit(self.sites, calls, size)
+        return self.sites.fit(calls, self.initial, size)

@@ -7,6 +7,10 @@
 | `evaluate`       | weights, `Plan`, `Validate`| `Tally`                                |
 | `evaluate`       | weights, `Plan`, `Examine` | `Verdict`                              |
 
+With secure aggregation the weights leave masked, among Flower's own SecAgg+ messages. With
+differential privacy the summary and the weights are noised, no validation score leaves, and the
+verdict is one noised `Tally`.
+
 A site keeps nothing between messages that it cannot work out again, so any of them can be sent
 twice, or to a site that has just restarted.
 """
@@ -16,13 +20,15 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from fedapp.learning.metrics import Count, Scores, Tally
-from fedapp.settings import Holdout, Network, Recipe
+from fedapp.learning.metrics import Count, Counts, Scores, Tally
+from fedapp.settings import Holdout, Network, Privacy, Recipe
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summary
 
 PLAN, RECORD = "plan", "record"  # their keys in a Flower call's config or metrics
 
+FEWEST_MASKED = 3  # sites in a secure round; of two, each could work out the other
+WEIGHT_RANGE = 1024.0  # a secure round carries weights up to this size, and refuses larger ones
 # A site has a file of its own, or its rows of a table with a site column, or a partition's share.
 Origin = Literal["file", "column", "partition"]
 
@@ -33,6 +39,8 @@ class Greeting(Struct, frozen=True):
     columns: tuple[str, ...]
     holdout: Holdout
     min_count: int
+    privacy: Privacy
+    run: str = ""  # under differential privacy, tells a resumed run from a new one
 
 
 class Introduction(Struct, frozen=True):
@@ -89,6 +97,7 @@ class Verdict(Struct, frozen=True):
     # Test rows that only one of the two models gets right, for the interval of their difference.
     only_federated_right: Count = 0
     only_alone_right: Count = 0
+    audit: Counts | None = None
 
 
 class Pooled(Struct, frozen=True):

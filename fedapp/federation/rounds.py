@@ -1,5 +1,6 @@
 """The round loop: one run, from the sites' summaries to their verdicts."""
 
+import secrets
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,14 @@ from fedapp.federation.run import Progress, Run, Watcher
 from fedapp.federation.sites import Sites
 from fedapp.federation.strategy import check_strategy, has_momentum, is_sequential
 from fedapp.learning.layers import Layers
-from fedapp.learning.recipe import complete_parallel, complete_sequential, default_bins
+from fedapp.learning.recipe import (
+    complete_parallel,
+    complete_sequential,
+    default_bins,
+    private_defaults,
+)
 from fedapp.randomness import generator
-from fedapp.settings import Holdout, Network, Recipe, Settings
+from fedapp.settings import Holdout, Network, Privacy, Recipe, Settings
 from fedapp.tables.cells import key
 from fedapp.tables.findings import findings
 from fedapp.tables.schema import Schema, Summaries, check_label_spellings, merge
@@ -27,16 +33,14 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     check_strategy(settings)
     stored = checkpoints.load(settings)
     watch(Progress("Collecting the sites' summaries"))
-    greeting = messages.Greeting(
-        __version__, settings.label, settings.columns, settings.part(Holdout), settings.min_count
-    )
+    greeting = unpack(stored.plan, messages.Plan).greeting if stored else _greeting(settings)
     state = Checkpoint(settings.flat(), sites.introduce(greeting))
     if stored:
         _check_unchanged(stored, state)
         state = stored
         watch(Progress(f"Resuming after cycle {state.cycle}.", is_notice=True))
-    sites.enrol(state)
-    summaries, are_virtual = sites.summaries, state.introductions[0].origin == "partition"
+    summaries = {site.name: site.summary for site in state.introductions}
+    are_virtual = state.introductions[0].origin == "partition"
     chosen = _choose(settings, summaries)
     if not stored:
         fingerprints = {site.name: site.fingerprint for site in state.introductions}
@@ -44,7 +48,8 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
         state.plan = pack(
             messages.Plan(greeting, schema, chosen.part(Network), chosen.part(Recipe), fingerprints)
         )
-    sites.plan, schema = state.plan, unpack(state.plan, messages.Plan).schema
+    sites.enrol(state)
+    schema = unpack(state.plan, messages.Plan).schema
     found = findings(summaries, schema, are_virtual)
     for finding in found:
         watch(Progress(f"Note: {finding}", is_notice=True))
@@ -58,6 +63,7 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     final = ndarrays_to_parameters([layers.weights])
     recipe = settings.part(Recipe) if settings.baselines else None
     verdicts = sites.examine(final, messages.Examine(recipe), layers.classes)
+    is_pooled = settings.data and not settings.hides("scores")
     return Run(
         settings=replace(settings, clients=len(summaries)) if are_virtual else settings,
         chosen=chosen,
@@ -71,7 +77,23 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
         history=state.selection.history,
         cycle=state.selection.cycle,
         verdicts=verdicts,
-        pooled=sites.pool(final, messages.Pool(recipe)) if recipe and settings.data else None,
+        pooled=sites.pool(final, messages.Pool(recipe)) if recipe and is_pooled else None,
+    )
+
+
+def _greeting(settings: Settings) -> messages.Greeting:
+    holdout = settings.part(Holdout)
+    if settings.hides("scores"):  # nothing could be said of validation rows, so they train too
+        holdout = replace(holdout, validation_size=0.0)
+    run = secrets.token_hex(16) if settings.dp_epsilon else ""
+    return messages.Greeting(
+        __version__,
+        settings.label,
+        settings.columns,
+        holdout,
+        settings.min_count,
+        settings.part(Privacy),
+        run,
     )
 
 
@@ -95,6 +117,10 @@ def _choose(settings: Settings, summaries: Summaries) -> Settings:
         int((np.count_nonzero(summary.numbers.group_sizes, axis=1) > 2).sum())
         for summary in summaries.values()
     )
+    if settings.dp_epsilon:
+        settings = private_defaults(
+            settings, rows, len(summaries), is_sequential(settings.strategy)
+        )
     if is_sequential(settings.strategy):
         chosen = complete_sequential(settings, [s.training_rows for s in summaries.values()])
     else:
@@ -107,7 +133,7 @@ def _agree(introductions: list[messages.Introduction], settings: Settings) -> Sc
     if len({key(site.label) for site in introductions}) > 1:
         offers = listed(f"{site.label!r} at {site.name}" for site in introductions)
         raise FedappError(f"The sites offer different labels: {offers}. Sites can --rename one.")
-    if introductions[0].origin == "file" and not settings.classes:
+    if introductions[0].origin == "file" and not (settings.classes or settings.hides("summaries")):
         check_label_spellings(summaries)
     label = introductions[0].label
     return merge(summaries, label, settings.bins, settings.classes, settings.columns, settings.drop)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Struct
 
 from fedapp.federation.messages import Pooled, Verdict
+from fedapp.learning.audit import Audit, audit
 from fedapp.learning.layers import Layers
-from fedapp.learning.metrics import Scores, Tally
+from fedapp.learning.metrics import Counts, Scores, Tally
 from fedapp.settings import Settings
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summary
@@ -61,3 +63,8 @@ class Run:
         if alone := [verdict.alone for verdict in verdicts if verdict.alone]:
             found["alone"] = Scores.merge(alone)
         return found
+
+    @cached_property
+    def audit(self) -> Audit | None:
+        counts = [verdict.audit for verdict in self.verdicts.values() if verdict.audit]
+        return audit(Counts.merge(counts)) if counts else None

@@ -15,7 +15,7 @@ from fedapp.errors import FedappError
 from fedapp.federation.run import Run
 from fedapp.learning.layers import Layers
 from fedapp.learning.metrics import Scores, Tally
-from fedapp.settings import Network, Settings, read_toml
+from fedapp.settings import Network, Privacy, Settings, read_toml
 from fedapp.tables.schema import Schema
 from fedapp.version import __version__
 
@@ -99,6 +99,13 @@ def metrics(run: Run) -> dict[str, Any]:
         "test": _each(run.scores()),
         "history": _curve(run.history),
         "pooled-history": _curve(run.pooled.history if run.pooled else []),
+        "audit": run.audit
+        and {
+            "pairs": run.audit.pairs,
+            "auc": vars(run.audit.auc),
+            "true-positive-rate": vars(run.audit.true_positive_rate),
+        },
+        "privacy": run.settings.part(Privacy).flat(),
         "missed-cycles": run.missed,
         "findings": run.findings,
         "sites": {

@@ -10,7 +10,7 @@ from flwr.common import Config
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.federation.client import Holding, SiteClient, own_model, workbench_cache
 from fedapp.federation.messages import Origin, Pooled
-from fedapp.learning.metrics import score
+from fedapp.learning.metrics import Scores, Tally, score
 from fedapp.learning.rows import Rows
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Recipe, Settings, Simulation
 from fedapp.tables.cells import frame_cells, stem
@@ -29,17 +29,29 @@ class SimulatedClient(SiteClient):
     everyone: list["SimulatedClient"]
 
     def pool(self, config: Config, recipe: Recipe) -> Pooled:
-        benches, sites = zip(*(site.prepare(config) for site in self.everyone), strict=True)
-        training, validation, test = (
-            Rows(concatenate([r.inputs for r in rows]), np.concatenate([r.labels for r in rows]))
-            for rows in zip(*sites, strict=True)
-        )
+        sites = [site.prepare(config) for site in self.everyone]
+        bench = sites[0].bench
         # The same test rows as the federation's: not those of a site that withholds its scores.
-        fewest = self.min_count(benches[0].plan.greeting)
-        counted = np.concatenate([np.full(len(t), len(t) >= fewest) for *_, t in sites])
-        selection = own_model(benches[0], training, validation, recipe, "pooled")
-        predicted = benches[0].model.layers.log_probabilities(test.inputs)
-        return Pooled(score(predicted[counted], test.labels[counted]), selection.history)
+        tests = [
+            site.test for site in sites if len(site.test) >= self.min_count(bench.plan.greeting)
+        ]
+        training, validation = (
+            _joined([s.training for s in sites]),
+            _joined([s.validation for s in sites]),
+        )
+        selection = own_model(bench, training, validation, recipe, "pooled")
+        layers = bench.model.layers
+        scores = [score(layers.log_probabilities(test.inputs), test.labels) for test in tests]
+        return Pooled(
+            Scores.merge([Scores.only(layers.classes, Tally()), *scores]), selection.history
+        )
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    return Rows(
+        concatenate([rows.inputs for rows in parts]),
+        np.concatenate([rows.labels for rows in parts]),
+    )
 
 
 def load_tables(settings: Settings) -> dict[str, Table]:

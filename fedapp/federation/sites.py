@@ -1,6 +1,7 @@
 """The server's view of the sites: typed calls by name, with checked replies."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from flwr.common import (
@@ -41,16 +42,16 @@ class Sites:
         self.summaries: dict[str, Summary] = {}
         self.traffic: dict[str, Traffic] = {}
         self.missed: dict[str, list[int]] = {}
-        self.plan, self.cycle = b"", 0
+        self.plan, self.cycle, self.is_unweighted = b"", 0, False
         self.absent: dict[str, str] = {}  # in this cycle, and why
 
     def introduce(self, greeting: messages.Greeting) -> list[messages.Introduction]:
         def read(node: int, reply: GetPropertiesRes) -> messages.Introduction:
             introduction = unpack(reply.properties[RECORD], messages.Introduction)
-            checks.check_introduction(introduction)
+            checks.check_introduction(introduction, greeting.privacy.hides("summaries"))
             self.names[node] = self.names[node] or introduction.name
             checks.require(introduction.name == self.names[node], "another site's name")
-            self._count(node, reply.properties[RECORD])
+            self.count(node, reply.properties[RECORD])
             return introduction
 
         call = GetPropertiesIns({RECORD: pack(greeting)})
@@ -59,6 +60,7 @@ class Sites:
 
     def enrol(self, state: Checkpoint) -> None:
         """The run's sites are those that were there when it began."""
+        self.plan, self.is_unweighted = state.plan, state.settings["weighting"] == "equal"
         known = {name: node for node, name in self.names.items()}
         self.summaries = {site.name: site.summary for site in state.introductions}
         # A site that was revoked since gets an id that no node has.
@@ -87,14 +89,18 @@ class Sites:
         self, calls: Mapping[str, FitIns], like: Parameters, size: int
     ) -> dict[str, tuple[FitRes, Tally]]:
         def read(node: int, reply: FitRes) -> tuple[FitRes, Tally]:
-            summary, record = self.summaries[self.names[node]], reply.metrics.pop(RECORD)
-            checks.check_update(reply, like, size, summary.training_rows)
-            visited = unpack(record, messages.Visited)
-            checks.check_tally(visited.validation, summary.validation_rows)
-            self._count(node, record, *reply.parameters.tensors)
-            return reply, visited.validation
+            checks.check_update(reply, like, size)
+            return self.read_visit(node, reply, reply.parameters.tensors)
 
         return self._exchange({self.nodes[name]: call for name, call in calls.items()}, read)
+
+    def read_visit(self, node: int, reply: FitRes, weights: list[bytes]) -> tuple[FitRes, Tally]:
+        summary, record = self.summaries[self.names[node]], reply.metrics[RECORD]
+        checks.check_effort(reply, 1 if self.is_unweighted else summary.training_rows)
+        validation = unpack(record, messages.Visited).validation
+        checks.check_tally(validation, summary.validation_rows)
+        self.count(node, record, *weights)
+        return reply, validation
 
     def validate(self, done: Collection[str], weights: Array, cycle: int) -> dict[str, Tally]:
         """Ask the sites that have not judged these weights in the course of training."""
@@ -140,13 +146,13 @@ class Sites:
         def read(node: int, reply: EvaluateRes) -> Reply:
             record = unpack(reply.metrics[RECORD], kind)
             check(record, self.summaries[self.names[node]])
-            self._count(node, reply.metrics[RECORD])
+            self.count(node, reply.metrics[RECORD])
             return record
 
         call = EvaluateIns(model, {PLAN: self.plan, RECORD: pack(request)})
         return self._exchange({self.nodes[name]: call for name in names}, read)
 
-    def _count(self, node: int, *parts: Any) -> None:
+    def count(self, node: int, *parts: Any) -> None:
         traffic = self.traffic.setdefault(self.names[node], Traffic())
         traffic.messages += 1
         traffic.size += sum(map(len, parts))
@@ -155,20 +161,28 @@ class Sites:
         self, calls: Mapping[int, Call], read: Callable[[int, Any], Reply]
     ) -> dict[str, Reply]:
         """Replies come in the order of the sites' names, so that sums do not depend on timing."""
-        try:
+        with self.naming_refusals():
             replies = self.link.exchange(calls, read)
+        named = {self.names[node] or f"node {node}": reply for node, reply in replies.items()}
+        if absent := {n: reply.reason for n, reply in named.items() if isinstance(reply, Absence)}:
+            self.excuse(absent)
+        return {name: named[name] for name in sorted(named) if name not in absent}
+
+    @contextmanager
+    def naming_refusals(self) -> Iterator[None]:
+        try:
+            yield
         except SiteRefusedError as error:
             name = self.names[error.node]
             raise RefusalError(f"Site {name}: {error}" if name else str(error)) from None
-        named = {self.names[node] or f"node {node}": reply for node, reply in replies.items()}
-        if absent := {n: reply.reason for n, reply in named.items() if isinstance(reply, Absence)}:
-            self._excuse(absent)
-        return {name: named[name] for name in sorted(named) if name not in absent}
 
-    def _excuse(self, absent: dict[str, str]) -> None:
-        self.absent |= absent
+    def can_spare(self, absent: Mapping[str, str]) -> bool:
         everyone = len(self.nodes or self.names)
-        if everyone - len(self.absent) < (self.quorum or everyone):
+        return everyone - len({*self.absent, *absent}) >= (self.quorum or everyone)
+
+    def excuse(self, absent: dict[str, str]) -> None:
+        self.absent |= absent
+        if not self.can_spare(absent):
             reasons = listed((f"{name} ({self.absent[name]})" for name in sorted(self.absent)), 20)
             raise FedappError(
                 f"No answer from {reasons}. Bring the sites back, or lower the number that must "

@@ -11,10 +11,10 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.criterion import Criterion
 from flwr.server.strategy import Strategy
 
-from fedapp.errors import FedappError, suggestion
+from fedapp.errors import FedappError, listed, suggestion
 from fedapp.randomness import generator
 from fedapp.settings import Settings
-from strategies import STRATEGIES
+from strategies import STRATEGIES, SUM_IS_ENOUGH
 
 
 def strategy_class(name: str) -> type[Strategy]:
@@ -38,6 +38,17 @@ def check_strategy(settings: Settings) -> None:
     name = settings.strategy
     if getattr(strategy_class(name), "needs_sgd", False) and settings.optimizer != "sgd":
         raise FedappError(f"The strategy {name} needs --optimizer sgd.")
+    chosen = strategy_class(name)
+    # A strategy from elsewhere must say that a sum is enough, or it would get means unawares.
+    needs_each = getattr(chosen, "needs_each_update", chosen not in SUM_IS_ENOUGH)
+    if settings.secure_aggregation and needs_each:
+        able = listed(name for name, kind in STRATEGIES.items() if kind in SUM_IS_ENOUGH)
+        raise FedappError(
+            f"Secure aggregation shows the server only a sum, and {name} needs each site's "
+            f"update. Choose one of {able}."
+        )
+    if settings.dp_public and not settings.dp_epsilon:
+        raise FedappError("There is no guarantee for --dp-public to narrow. Add --dp-epsilon.")
     if is_sequential(name) and settings.fraction < 1:
         raise FedappError(f"The strategy {name} visits every site. Leave out --fraction.")
 

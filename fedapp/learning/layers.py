@@ -67,10 +67,10 @@ class Layers:
         left, _, right = np.linalg.svd(matrix.astype(float), full_matrices=False)
         matrix[:] = 0.6 * left @ right
 
-    def log_probabilities(self, inputs: Inputs) -> Array:
-        result = np.zeros((len(inputs), self.classes))
-        for chunk in chunks(len(inputs), max(self.widths)):
-            outputs = self._forward(inputs[chunk])[0].pop()
+    def log_probabilities(self, inputs: Inputs, rows: Array | None = None) -> Array:
+        result = np.zeros((len(inputs if rows is None else rows), self.classes))
+        for chunk in chunks(len(result), max(self.widths)):
+            outputs = self._forward(inputs[chunk if rows is None else rows[chunk]])[0].pop()
             result[chunk, -self.widths[-1] :] = outputs * (self.gain or 1)
         result -= result.max(axis=1, keepdims=True)
         result -= np.log(np.exp(result).sum(axis=1, keepdims=True))

@@ -65,6 +65,10 @@ class Scores(Struct, frozen=True):
             Counts.merge([part.ranking for part in parts]),
         )
 
+    @classmethod
+    def only(cls, classes: int, sums: Tally) -> Self:
+        return cls(classes, sums, Counts.of(np.arange(0)), Counts.of(np.arange(0)))
+
     def confusion_matrix(self) -> Array:
         return self.confusion.dense(self.classes, self.classes)
 
@@ -77,10 +81,11 @@ class Scores(Struct, frozen=True):
             return dict.fromkeys(("accuracy", "balanced-accuracy", "loss", "auc"))
         confusion = self.confusion_matrix()
         sizes = confusion.sum(axis=1)
+        recalls = confusion.diagonal()[sizes > 0] / sizes[sizes > 0]
         areas = [auc(*pair) for pair in self.histograms() if pair[0].any() and pair[1].any()]
         return {
             "accuracy": self.tally.correct / rows,
-            "balanced-accuracy": float((confusion.diagonal()[sizes > 0] / sizes[sizes > 0]).mean()),
+            "balanced-accuracy": float(recalls.mean()) if sizes.any() else None,
             "loss": self.tally.loss / rows,
             "auc": float(np.mean(areas)) if areas else None,
         }

@@ -58,6 +58,17 @@ def complete_parallel(settings: Settings, rows: int, sites: int, has_momentum: b
     return complete(replace(chosen, server_momentum=momentum), rows)
 
 
+def private_defaults(settings: Settings, rows: int, sites: int, is_sequential: bool) -> Settings:
+    """Each step adds noise of one size, so DP-SGD takes few steps, on large batches."""
+    rate = (0.25 if is_sequential else 0.5) if settings.optimizer == "sgd" else 0.005
+    return replace(
+        settings,
+        batch_size=settings.batch_size or _within(rows / sites / 12, 32, 8192),
+        cycles=settings.cycles or 30,
+        learning_rate=settings.learning_rate or rate,
+    )
+
+
 def default_bins(rows: int, columns: int) -> int:
     """`columns` counts the numbers that have more than two values."""
     return min(_within(rows / 600, 4, 48), max(1, BINNED_INPUTS // max(1, columns)))

@@ -9,6 +9,7 @@ import torch
 from fedapp.arrays import Array
 from fedapp.learning.metrics import tally
 from fedapp.learning.mlp import MLP
+from fedapp.learning.private import PrivateSteps
 from fedapp.learning.recipe import rate_at
 from fedapp.learning.rows import Rows, chunks
 from fedapp.learning.selection import Selection
@@ -61,13 +62,19 @@ def train(
     optimizer: Optimizer,
     cycle: int,
     rng: np.random.Generator,
+    private: PrivateSteps | None = None,
 ) -> None:
     """One visit to a site."""
     layers, rate, longest = model.layers, rate_at(recipe, cycle), recipe.max_gradient
-    for inputs, labels in batches(rows, recipe, layers.widths[0], rng):
-        layers.backpropagate(inputs, labels, rng)
-        if longest and (length := math.sqrt(layers.gradient @ layers.gradient)) > longest:
-            layers.gradient *= longest / length
+    for inputs, labels in (
+        private.batches(rows) if private else batches(rows, recipe, layers.widths[0], rng)
+    ):
+        if private:
+            private.backpropagate(layers, inputs, labels)
+        else:
+            layers.backpropagate(inputs, labels, rng)
+            if longest and (length := math.sqrt(layers.gradient @ layers.gradient)) > longest:
+                layers.gradient *= longest / length
         optimizer.step(rate)
 
 

@@ -81,4 +81,19 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
         ["", *METRICS.values()],
         ([WAYS[way], *(figure(m, scores[m]) for m in METRICS)] for way, scores in tested.items()),
     )
+    if audit := metrics["audit"]:
+        print(
+            "Membership audit: AUC {value:.2f} ({low:.2f} to {high:.2f}). 0.5 is guessing.".format(
+                **audit["auc"]
+            )
+        )
+    if (privacy := metrics["privacy"])["dp-epsilon"]:
+        public = privacy["dp-public"]
+        scope = (
+            f"Declared public, and so not covered: {public}" if public else "The scores are noised"
+        )
+        print(
+            "Differential privacy: epsilon {dp-epsilon:g}, delta {dp-delta:g}.".format(**privacy),
+            f"{scope}.",
+        )
     print(f"The model is in {folder}, and the report is {folder / 'report.html'}")

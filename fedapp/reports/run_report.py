@@ -7,6 +7,7 @@ import numpy as np
 
 from fedapp.federation.messages import Verdict
 from fedapp.federation.run import Run
+from fedapp.learning.audit import audit
 from fedapp.learning.metrics import Scores, bin_probabilities
 from fedapp.reports.charts import Chart, Line
 from fedapp.reports.comparison import Comparison
@@ -35,6 +36,7 @@ def run_report(run: Run) -> str:
         confusion=scores["federated"].confusion_matrix().astype(int),
         names_classes=len(run.schema.classes) <= MOST_NAMED_CLASSES,
         mix=_class_mix(run),
+        audit=run.audit,
     )
 
 
@@ -48,6 +50,7 @@ def site_report(site: str, schema: Schema, verdict: Verdict) -> str:
         rows=verdict.federated.tally.rows,
         metrics={way: score.metrics() for way, score in scores.items() if score},
         comparison=Comparison.of([verdict]),
+        audit=verdict.audit and audit(verdict.audit),
     )
 
 

@@ -21,6 +21,7 @@ COLUMNS = {
     "pooled-accuracy": "pooled",
     "alone-accuracy": "alone",
     "auc": "test AUC",
+    "audit-auc": "audit AUC",
 }
 
 
@@ -43,6 +44,8 @@ class Result:
         figures |= {k: v for k, v in history[outcome["chosen-cycle"] - 1].items() if k != "cycle"}
         for way, prefix in (("federated", ""), ("pooled", "pooled-"), ("alone", "alone-")):
             figures |= {prefix + name: outcome["test"].get(way, {}).get(name) for name in METRICS}
+        for name in ("auc", "true-positive-rate"):
+            figures[f"audit-{name}"] = outcome["audit"] and outcome["audit"][name]["value"]
         figures["pooled-best-validation-accuracy"] = max(pooled, default=None)
         return cls(point | {"clients": outcome["sites"]}, figures, _accuracies(history))
 

@@ -2,7 +2,7 @@
 
 import os
 import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -56,6 +56,7 @@ class AbsentDataError(FedappError):
 class Dataset:
     load: Callable[[], pd.DataFrame]
     label: str
+    classes: Iterable[object]
     task: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -185,15 +186,19 @@ def _task(test_rows: int, shards: int, hidden: int, **network: Any) -> dict[str,
 
 
 DATASETS = {
-    "adult": Dataset(_adult, "income", _task(3842, 4, 64, output="sigmoid")),
+    "adult": Dataset(_adult, "income", ["<=50K", ">50K"], _task(3842, 4, 64, output="sigmoid")),
     "breast-cancer": Dataset(
-        _breast_cancer, "diagnosis", _task(283, 2, 9, activation="relu", output="tanh")
+        _breast_cancer,
+        "diagnosis",
+        ["benign", "malignant"],
+        _task(283, 2, 9, activation="relu", output="tanh"),
     ),
-    "location": Dataset(_location, "class", _task(1010, 10, 128)),
+    "location": Dataset(_location, "class", range(1, 31), _task(1010, 10, 128)),
     **{
         f"{name}-{classes}": Dataset(
             partial(_purchase, baskets, classes),
             "class",
+            range(1, classes + 1),
             _task(2000, 4, 128, output="sigmoid")
             if classes == 2
             else _task(2000, 10, 128, dropout=0.5),
@@ -205,10 +210,15 @@ DATASETS = {
         for classes in (2, 10, 20, 50, 100)
     },
     "heart": Dataset(
-        _heart, "disease", {"site-column": "hospital", "categorical": "cp,restecg,slope,thal"}
+        _heart,
+        "disease",
+        ["no", "yes"],
+        {"site-column": "hospital", "categorical": "cp,restecg,slope,thal"},
     ),
-    "wdbc": Dataset(partial(_shipped, "breast_cancer", "diagnosis"), "diagnosis"),
-    "digits": Dataset(partial(_shipped, "digits", "digit"), "digit"),
+    "wdbc": Dataset(
+        partial(_shipped, "breast_cancer", "diagnosis"), "diagnosis", ["benign", "malignant"]
+    ),
+    "digits": Dataset(partial(_shipped, "digits", "digit"), "digit", range(10)),
 }
 
 
@@ -217,7 +227,10 @@ def settings_for(values: Mapping[str, Any]) -> Settings:
     settings = Settings.parse(values)
     if len(settings.data) == 1 and (dataset := DATASETS.get(settings.data[0])):
         given = {name: value for name, value in values.items() if value not in ("", None)}
-        settings = Settings.parse({"label": dataset.label, **dataset.task, **given})
+        task = {"label": dataset.label, **dataset.task}
+        if settings.dp_epsilon and "label" not in given:  # noise would hide the rarer classes
+            task["classes"] = dataset.classes
+        settings = Settings.parse(task | given)
     return settings
 
 

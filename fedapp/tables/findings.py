@@ -16,6 +16,12 @@ SUSPECT_ROWS = 20
 
 def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[str]:
     """Virtual sites differ only as the partition made them, so they are not compared."""
+    if any(summary.noised for summary in summaries.values()):
+        rare = (
+            "Noise hides rare classes and categories. The model has the classes "
+            f"{listed(schema.classes, 30)}; if one is missing, list all in --classes."
+        )
+        return [*_columns(summaries, schema), rare]
     found = [*_columns(summaries, schema), *_rows(summaries, schema)]
     if len(summaries) > 1 and not are_virtual:
         found += [*_gaps(summaries, schema), *_one_site_only(summaries, schema), *_units(summaries)]

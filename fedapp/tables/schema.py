@@ -12,7 +12,7 @@ from fedapp.errors import FedappError, listed
 from fedapp.tables.cells import key
 from fedapp.tables.columns import Kind
 from fedapp.tables.limits import check_limit
-from fedapp.tables.summary import Summary
+from fedapp.tables.summary import GRID, Summary
 from fedapp.tables.values import category_key
 
 Summaries = Mapping[str, Summary]
@@ -86,7 +86,9 @@ def merge(
         for name in sorted(values, key=key)
         if key(name) not in hidden and len(union := _union(values[name])) > 1
     ]
-    numbers = [number for number in _numbers(summaries, bins) if key(number.name) not in hidden]
+    is_noised = any(summary.noised for summary in summaries.values())
+    every = _noised_numbers(summaries) if is_noised else _numbers(summaries, bins)
+    numbers = [number for number in every if key(number.name) not in hidden]
     schema = Schema(label, _classes(summaries, label, classes), tuple(numbers), tuple(categories))
     if not schema.inputs:
         raise FedappError(
@@ -127,7 +129,8 @@ def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple
     if len(classes) < 2:
         raise FedappError(
             f"The label {label!r} needs two classes, but has only one class or none: "
-            f"{listed(classes) or 'no class has min-count rows at a site'}. Check --label."
+            f"{listed(classes) or 'no site could name a class'}. Check --label. If a class is "
+            "too rare for any site to name, list all in --classes."
         )
     check_limit("classes", len(classes), f"The label {label!r}", "Group them with --recode.")
     return classes
@@ -215,8 +218,7 @@ def _numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
             edges, centres = np.array([0.0, 1.0]), np.array([mean if bins else 0.0])
         else:
             edges = _edges(points, weights, bins, spread)
-            ramps = np.clip((points[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
-            centres = (weights[:, None] * ramps).sum(axis=0) / weights.sum()
+            centres = _centres(points, weights, edges)
         yield Number(
             name,
             mean,
@@ -226,6 +228,39 @@ def _numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
             has_missing=bool(counts[index] < rows),
             is_date=key(name) in dates,
         )
+
+
+def _noised_numbers(summaries: Summaries) -> Iterable[Number]:
+    """The edges are the points of the grid whose merged count stands clear of the noise."""
+    columns = defaultdict(list)
+    for summary in summaries.values():
+        assert summary.noised
+        for name, counts in zip(summary.numbers.names, summary.noised.counts, strict=True):
+            columns[key(name)].append((name, name in summary.dates, counts, summary.noised.noise))
+    for column in sorted(columns):
+        names, are_dates, counts, noises = zip(*columns[column], strict=True)
+        merged = np.sum(counts, axis=0)
+        is_clear = merged > 4 * np.hypot.reduce(noises)
+        points, weights = GRID[is_clear[:-1]], merged[:-1][is_clear[:-1]]
+        if len(points) > 1:
+            edges = points
+        elif points.any():
+            edges = np.sort(points * [0.8, 1.25])
+        else:  # all that can be learnt is whether the value is above zero
+            edges, points, weights = np.array([0.0, 1.0]), np.zeros(1), np.ones(1)
+        mean = float(np.average(points, weights=weights))
+        spread = float(np.average((points - mean) ** 2, weights=weights) ** 0.5 or np.ptp(edges))
+        centres = tuple(_centres(points, weights, edges).tolist())
+        has_missing = bool(is_clear[-1]) or len(names) < len(summaries)
+        yield Number(
+            names[0], mean, spread, tuple(edges.tolist()), centres, has_missing, are_dates[0]
+        )
+
+
+def _centres(points: Array, weights: Array, edges: Array) -> Array:
+    ramps = np.clip((points[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
+    centres: Array = (weights[:, None] * ramps).sum(axis=0) / weights.sum()
+    return centres
 
 
 def _edges(points: Array, weights: Array, bins: int, spread: float) -> Array:

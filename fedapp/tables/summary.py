@@ -9,6 +9,8 @@ from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
 
 MOST_GROUPS = 96
+_HALF_OCTAVES = 2.0 ** (np.arange(-24, 72) / 2)
+GRID = np.concatenate([-_HALF_OCTAVES[::-1], [0], _HALF_OCTAVES])
 TELLTALE_ROWS = (50, 20_000)
 
 
@@ -22,6 +24,13 @@ class Numbers(Struct, frozen=True):
     # The shape of the distribution, as the means and sizes of groups of neighbouring values.
     group_means: np.ndarray
     group_sizes: np.ndarray
+
+
+class NoisedNumbers(Struct, frozen=True):
+    """Under differential privacy, this takes the place of the numbers' statistics."""
+
+    noise: float  # the standard deviation of each count
+    counts: np.ndarray  # for each column, by nearest point of GRID, and last the missing values
 
 
 class Summary(Struct, frozen=True):
@@ -38,6 +47,7 @@ class Summary(Struct, frozen=True):
     empty: list[str]
     identifiers: list[str]
     telltale: list[str]  # columns that all but give away the label
+    noised: NoisedNumbers | None = None
 
     @property
     def rows(self) -> int:

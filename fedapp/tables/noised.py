@@ -1,0 +1,62 @@
+"""A summary under differential privacy: one noised histogram for each column."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from fedapp.arrays import Array
+from fedapp.randomness import secret_generator
+from fedapp.tables.splits import Split
+from fedapp.tables.summary import GRID, NoisedNumbers, Numbers, Summary
+from fedapp.tables.table import Table
+from fedapp.tables.values import category_key
+
+
+def noised_summary(table: Table, split: Split, multiplier: float, log_odds: float) -> Summary:
+    """A row adds 1 to one count in each column, which sets the noise.
+
+    Numbers are counted on a grid that no data has a part in. The set of categories is private
+    itself, so only those whose noised count clears a threshold are named. One that a single row
+    has does so with a chance below `exp(-log_odds)`.
+    """
+    rows, rng = np.concatenate([split.training, split.validation]), secret_generator()
+    columns = len(table.number_names) + len(table.texts) + 1
+    noise = multiplier * math.sqrt(columns)
+    threshold = 1 + noise * math.sqrt(2 * (log_odds + math.log(columns)))
+
+    def common(column: pd.Categorical) -> dict[str, int]:
+        codes, counts = np.unique(column.codes[rows], return_counts=True)
+        noised = counts + rng.normal(0, noise, len(counts))
+        # Keys, as the most frequent spelling would tell something more.
+        return {
+            category_key(column.categories[code]) if code >= 0 else "": round(count)
+            for code, count in zip(
+                codes[noised > threshold], noised[noised > threshold], strict=True
+            )
+        }
+
+    def histogram(values: Array) -> Array:
+        nearest = np.searchsorted((GRID[1:] + GRID[:-1]) / 2, values)
+        return np.bincount(np.where(np.isnan(values), len(GRID), nearest), minlength=len(GRID) + 1)
+
+    counts = np.array([histogram(values[rows]) for values in table.numbers]).reshape(
+        -1, len(GRID) + 1
+    )
+    zeros = np.zeros(len(counts))
+    return Summary(
+        training_rows=len(split.training),
+        validation_rows=len(split.validation),
+        test_rows=len(split.test),
+        unlabelled_rows=0,
+        classes=common(table.labels),
+        numbers=Numbers(table.number_names, zeros, zeros, zeros, zeros[:, None], zeros[:, None]),
+        dates=sorted(table.dates),
+        categories={name: common(text) for name, text in table.texts.items()},
+        empty=list(table.empty),
+        identifiers=list(table.identifiers),
+        telltale=[],
+        noised=NoisedNumbers(
+            noise, np.round(counts + rng.normal(0, noise, counts.shape)).astype(np.int32)
+        ),
+    )
