@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install demo demo-deploy test test-quick lint
+.PHONY: install demo demo-deploy test test-quick bench lint
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ test: install
 
 test-quick: install
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 -m 'not slow'
+
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'pfl==0.6.*'
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(SANDBOX) python -m benchmarks.cycles $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

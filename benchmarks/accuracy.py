@@ -1,6 +1,6 @@
 """The default recipes against what a user with all the rows would pick, on the same splits.
 
-    python benchmarks/accuracy.py [TABLE ...]
+    python -m benchmarks.accuracy [TABLE ...]
 
 `bank` and `telco` are read from FEDAPP_DATA. The `made-` tables are generated.
 """

@@ -9,10 +9,12 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from safetensors.numpy import load
 
 import fedapp
 from fedapp.deployment import diagnosis, keys
 from fedapp.deployment.consortium import Consortium, read_kit
+from fedapp.deployment.ledger import Ledger
 from fedapp.deployment.node import SuperNode, trust
 from fedapp.engines.processes import flower_environment, free_port
 from tests.consortium import deployed
@@ -267,3 +269,34 @@ def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
         for text in ("Waiting for", "graz (", "linz (", "vienna (it is offline)")
     )
     live.start_sites(*live.files)
+
+
+def test_a_secure_run_masks_the_weights_and_survives_a_restart(live, undisturbed):
+    options = ("--label", "outcome", "--cycles", 3, "--no-early-stopping")
+    live.submit("secure", *options, "--secure-aggregation")
+    live.wait_for("train", "Cycle 1,")
+    live.kill_in_mid_round("linz")
+    live.start_sites("linz")
+    live.finish()
+    secure, plain = load(weights_of(live.folder / "secure")), load(undisturbed(*options))
+    assert max(abs(secure[name] - plain[name]).max() for name in plain) < 1e-4
+
+
+def test_killing_a_site_never_lowers_its_spent_budget(live):
+    def restart():
+        live.start_sites("graz", options=("--max-epsilon", 12))
+        return Ledger(live.folder / "graz").spent()
+
+    live.kill("graz")
+    assert restart() == 0
+    options = (*RUN, "--classes", "ill,well", "--dp-epsilon", 8)
+    live.submit("private", *options)
+    live.wait_for("train", "Cycle 1")
+    live.kill_in_mid_round("graz")
+    assert restart() == 8
+    live.finish()
+    live.kill("graz")
+    assert restart() == 8
+    assert "has 4 of its budget left" in live.train("again", *options, status=1)
+    live.kill("graz")
+    live.start_sites("graz")

@@ -32,7 +32,7 @@ def test_the_papers_study_has_every_cell():
     assert len(read_study(ROOT / "configs" / "paper.toml", {"data": "adult", "seed": 0})) == 28
 
 
-@pytest.mark.parametrize("name", ["quick", "compare", "skewed", "paper-search"])
+@pytest.mark.parametrize("name", ["quick", "compare", "skewed", "privacy", "paper-search"])
 def test_shipped_studies_are_valid(name):
     assert len(read_study(ROOT / "configs" / f"{name}.toml", {})) > 1
 

@@ -113,4 +113,6 @@ def run_locally(
         link: Link = LocalLink(clients)
         if settings.secure_aggregation:
             link = GridLink(LocalGrid(clients), settings.site_timeout, poll_seconds=0)
-        return federate(Sites(link, nodes), settings, watch, checkpoints or Checkpoints())
+        return federate(
+            Sites(link, nodes, settings.quorum), settings, watch, checkpoints or Checkpoints()
+        )

@@ -59,13 +59,17 @@ def complete_parallel(settings: Settings, rows: int, sites: int, has_momentum: b
 
 
 def private_defaults(settings: Settings, rows: int, sites: int, is_sequential: bool) -> Settings:
-    """Each step adds noise of one size, so DP-SGD takes few steps, on large batches."""
-    rate = (0.25 if is_sequential else 0.5) if settings.optimizer == "sgd" else 0.005
+    """Each step adds noise of one size, so DP-SGD takes few steps, on large batches. Clipping
+    skews the probabilities, which makes the loss a poor judge of the cycles."""
+    batch_size = settings.batch_size or _within(rows / sites / 12, 32, 8192)
+    rate = (0.25 if is_sequential else 0.5) * min(math.sqrt(batch_size / 400), 1)
     return replace(
         settings,
-        batch_size=settings.batch_size or _within(rows / sites / 12, 32, 8192),
+        batch_size=batch_size,
         cycles=settings.cycles or 30,
-        learning_rate=settings.learning_rate or rate,
+        learning_rate=settings.learning_rate
+        or (round(rate, 3) if settings.optimizer == "sgd" else 0.005),
+        early_stopping=False,
     )
 
 

@@ -1,0 +1,236 @@
+"""Whole commands on small and large inputs: python -m benchmarks.commands [PART ...]"""
+
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from benchmarks import cycles
+from benchmarks.measure import ROOT, header, measure, row
+
+
+def table(folder, rows, columns=10, classes=2):
+    """A generated CSV: every fifth column is a category, and the others are numbers."""
+    if not (path := folder / f"{rows}x{columns}x{classes}.csv").exists():
+        rng = np.random.default_rng(0)
+        label = rng.integers(0, classes, rows)
+        cells = {"y": pa.array([f"class {i}" for i in range(classes)]).take(label)}
+        for column in range(columns):
+            values = rng.normal(size=classes)[label] / 2 + rng.normal(size=rows)
+            words = pa.array(["low", "middle", "high", "very high"]).take(
+                np.digitize(values, [-1, 0, 1])
+            )
+            cells[f"x{column}"] = words if column % 5 == 4 else np.round(values * 10, 2)
+        pa.csv.write_csv(pa.table(cells), path)
+    return path
+
+
+def timed(name, *command):
+    timing = measure(*command)
+    row(name, timing.seconds, timing.megabytes)
+    return timing
+
+
+def simulate(folder, name, *arguments):
+    label = ("--label", "y") if isinstance(arguments[0], Path) else ()
+    return timed(
+        name, "fedapp", "simulate", *arguments, *label, "--out", folder / "run", "--overwrite"
+    )
+
+
+def python(name, script):
+    return timed(name, sys.executable, "-c", script)
+
+
+def start(folder):
+    timed("`fedapp --help`", "fedapp", "--help")
+    simulate(folder, "`fedapp simulate wdbc`", "wdbc")
+    settings = cycles.settings_of("wdbc", 2, "fedavg", 5)
+    cycles.write_rows(settings, folder / "wdbc.npz")
+    timed(
+        "stock Flower, two clients and five cycles",
+        *cycles.stock_command(settings, folder / "wdbc.npz"),
+    )
+    small = table(folder, 300)
+    simulate(folder, "simulate, 300 rows", small)
+    timed("inspect, 300 rows", "fedapp", "inspect", small, "--label", "y")
+    timed(
+        "predict, 300 rows", "fedapp", "predict", folder / "run", small, "--out", folder / "p.csv"
+    )
+    timed("export", "fedapp", "export", folder / "run", "--out", folder / "model.onnx")
+
+
+def large(folder):
+    big = table(folder, 1_000_000, 50)
+    imports = """
+import numpy as np, pathlib, fedapp.tables.reading as r, fedapp.tables.encoding as e
+from fedapp.tables import schema, splits, summary
+from fedapp.settings import Holdout, Reading
+"""
+    python("the imports of the next line", imports)
+    python(
+        "read, summarise and encode a million rows by 50",
+        f"""{imports}
+table = r.read_table(pathlib.Path({str(big)!r}), Reading(label="y"))
+rows = np.arange(table.rows)
+found = summary.summarise(table, splits.hold_out(table, rows, Holdout()), 5)
+e.Encoder(schema.merge({{"a": found}}, "y", 12)).encode(table, rows)""",
+    )
+    simulate(
+        folder, "simulate, a million rows by 50, one cycle", big, "--cycles", 1, "--no-baselines"
+    )
+    scored = folder / "scored.csv"
+    timed(
+        "predict, a million rows by 50", "fedapp", "predict", folder / "run", big, "--out", scored
+    )
+    python(
+        "pandas reads that file and writes such a result",
+        f"""import pandas as pd
+rows = pd.read_csv({str(big)!r})
+share = (rows.x0 / 77).astype("float32")
+pd.DataFrame(dict(p=rows.y, a=share, b=1 - share)).to_csv({str(scored)!r}, index=False)""",
+    )
+
+
+def shapes(folder):
+    run = partial(simulate, folder)
+    run("simulate, 2,000 columns, 5,000 rows", table(folder, 5000, 2000))
+    run(
+        "the same, 128 sites, ten cycles",
+        table(folder, 5000, 2000),
+        "--clients",
+        128,
+        "--cycles",
+        10,
+    )
+    run("simulate, 100 classes, 20,000 rows", table(folder, 20_000, classes=100))
+    run(
+        "simulate, Purchase-100's shape, 128 sites, three cycles",
+        "purchase-synthetic-100",
+        "--clients",
+        128,
+        "--cycles",
+        3,
+    )
+    medium = table(folder, 20_000)
+    common = (medium, "--clients", 8, "--cycles", 30, "--no-baselines")
+    for strategy in (
+        "fedavgm",
+        "fedavg",
+        "fedprox",
+        "fedadam",
+        "fedyogi",
+        "fedmedian",
+        "scaffold",
+        "sequential",
+    ):
+        run(f"20,000 rows, 8 sites, 30 cycles: {strategy}", *common, "--strategy", strategy)
+    run("the same with secure aggregation", *common, "--secure-aggregation")
+    run("the same with DP", *common, "--dp-epsilon", 1)
+    python(
+        "the same through `FederatedClassifier`",
+        f"""import fedapp, pandas as pd
+X = pd.read_csv({str(medium)!r})
+y = X.pop("y")
+fedapp.FederatedClassifier(clients=8, cycles=30).fit(X, y).predict(X)""",
+    )
+
+
+def growth(folder):
+    base = {"rows": 20_000, "clients": 12, "cycles": 20}
+    for name in ("", *base):
+        size = {key: value * (10 if key == name else 1) for key, value in base.items()}
+        options = ("--clients", size["clients"], "--cycles", size["cycles"], "--no-early-stopping")
+        simulate(
+            folder,
+            f"ten times the {name}" if name else "20,000 rows, 12 sites, 20 cycles",
+            table(folder, size["rows"]),
+            *options,
+        )
+    command = f"simulate location --clients 128 --cycles 3 --overwrite --out {folder / 'run'}"
+    for runs in (1, 10):
+        script = f"from fedapp.cli import main\nfor _ in range({runs}): main({command.split()})"
+        python(f"Location with 128 sites, runs in one process: {runs}", script)
+
+
+def study(folder):
+    for workers in (1, 2):
+        timed(
+            f"`configs/quick.toml` on {workers} cores",
+            "fedapp",
+            "study",
+            ROOT / "configs/quick.toml",
+            "--workers",
+            workers,
+            "--out",
+            folder / f"study{workers}",
+        )
+    assert (folder / "study1/results.csv").read_bytes() == (
+        folder / "study2/results.csv"
+    ).read_bytes()
+
+
+def private(_):
+    """One DP epoch at one of Adult's eight sites, against Opacus as `make_private` sets it up."""
+    import opacus
+    import torch
+
+    from fedapp.arithmetic import one_thread
+    from fedapp.learning import layers, mlp, training
+    from fedapp.learning.private import PrivateSteps
+    from fedapp.learning.rows import Rows
+    from fedapp.settings import Network, Privacy, Recipe
+
+    def median_seconds(epoch):
+        ends = [time.monotonic(), *(epoch() or time.monotonic() for _ in range(7))]
+        return statistics.median(np.diff(ends))
+
+    rng = np.random.default_rng(0)
+    rows = Rows(rng.normal(size=(5625, 108)).astype("f"), rng.integers(0, 2, 5625))
+    for size in (32, 469):
+        recipe = Recipe(cycles=30, batch_size=size, learning_rate=0.1, weight_decay=0)
+        ours = mlp.MLP(layers.Layers(108, 2, Network(hidden=(64,), activation="tanh")))
+        ours.layers.initialise(rng)
+        steps, optimizer = (
+            PrivateSteps.plan(len(rows), recipe, Privacy(dp_epsilon=1)),
+            training.Optimizer(ours, recipe),
+        )
+        with one_thread():
+            row(
+                f"a DP epoch, batches of {size}",
+                median_seconds(
+                    partial(training.train, ours, rows, recipe, optimizer, 1, rng, steps)
+                ),
+                "",
+            )
+        net = torch.nn.Sequential(torch.nn.Linear(108, 64), torch.nn.Tanh(), torch.nn.Linear(64, 2))
+        data = torch.utils.data.TensorDataset(torch.tensor(rows.inputs), torch.tensor(rows.labels))
+        stock = opacus.PrivacyEngine().make_private(
+            module=net,
+            optimizer=torch.optim.SGD(net.parameters(), 0.1),
+            data_loader=torch.utils.data.DataLoader(data, size),
+            noise_multiplier=steps.noise,
+            max_grad_norm=1,
+        )
+
+        def epoch(net, optimizer, loader):
+            for inputs, labels in loader:
+                optimizer.zero_grad()
+                torch.nn.functional.cross_entropy(net(inputs), labels).backward()
+                optimizer.step()
+
+        row("the same in Opacus", median_seconds(partial(epoch, *stock)), "")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (start, large, shapes, growth, study, private)}
+    header("work", "seconds", "peak MB")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))
