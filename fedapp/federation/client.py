@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 from flwr.client import NumPyClient
@@ -230,9 +231,7 @@ class SiteClient(NumPyClient):
                     "Its data has changed since the run began. Restore it, and add --resume."
                 )
             split = self.holding.split(greeting.holdout)
-            parts = [
-                self._encode(bench, rows) for rows in (split.training, split.validation, split.test)
-            ]
+            parts = self._encode(bench, [split.training, split.validation, split.test])
             if not (len(parts[0]) or greeting.privacy.dp_epsilon):
                 raise RefusalError(
                     "It has no training row of the run's classes. Check --classes and --min-count."
@@ -250,11 +249,17 @@ class SiteClient(NumPyClient):
             raise DivergedError
         return result
 
-    def _encode(self, bench: Workbench, rows: Array) -> Rows:
+    def _encode(self, bench: Workbench, parts: list[Array]) -> list[Rows]:
+        rows = np.concatenate(parts)
         labels = recode(self.table.labels, rows, bench.plan.schema.classes)
-        features = bench.encoder.encode(self.table, rows[labels >= 0])
+        is_known = labels >= 0
+        features, labels = bench.encoder.encode(self.table, rows[is_known]), labels[is_known]
+        ends = [int(is_known[:end].sum()) for end in accumulate(map(len, parts), initial=0)]
         is_small = self.table.rows * bench.encoder.inputs * 4 <= EXPANDED_BYTES
-        return Rows(features[:] if is_small else features, labels[labels >= 0])
+        return [
+            Rows(features[span] if is_small else features.part(span), labels[span])
+            for span in starmap(slice, pairwise(ends))
+        ]
 
 
 def own_model(

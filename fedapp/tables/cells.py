@@ -190,7 +190,7 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
                     column_names=positions,
                     skip_rows=skipped.line_num,
                     encoding=encoding,
-                    block_size=max(1 << 20, len(names) << 13),
+                    block_size=max(1 << 22, len(names) << 13),
                     use_threads=False,
                 ),
                 pa.csv.ParseOptions(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,20 +51,20 @@ class Encoder:
         position = {key(name): index for index, name in enumerate(table.number_names)}
         sources = np.array([position.get(name, -1) for name in self.keys], int)
         found = np.flatnonzero(sources >= 0)
-        numbers = np.full((len(self.keys), len(rows)), np.nan, np.float32)
+        numbers = np.full((len(rows), len(self.keys)), np.nan, np.float32)
         for span, block in table.number_blocks(sources[found], rows):
             targets = found[span]
             block -= self.mean[targets, None]
             block /= self.spread[targets, None]
-            numbers[targets] = np.clip(block, -LARGEST, LARGEST, out=block)
+            numbers[:, targets] = np.clip(block, -LARGEST, LARGEST, out=block).T
         texts = {key(name): text for name, text in table.texts.items()}
         codes = np.empty((len(self.schema.categories) + len(self.flagged), len(rows)), np.int16)
         for index, category in enumerate(self.schema.categories):
             codes[index] = recode(texts.get(key(category.name)), rows, category.values)
         for index, flagged in enumerate(self.flagged, len(self.schema.categories)):
-            codes[index] = ~np.isnan(numbers[flagged])
+            codes[index] = ~np.isnan(numbers[:, flagged])
         np.copyto(numbers, 0, where=np.isnan(numbers))
-        return Features(self, np.ascontiguousarray(numbers.T), np.ascontiguousarray(codes.T))
+        return Features(self, numbers, np.ascontiguousarray(codes.T))
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ class Features:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def part(self, rows: slice) -> "Features":
+        return Features(self.encoder, self.numbers[rows], self.codes[rows])
 
     def __getitem__(self, rows: Array | slice) -> Array:
         encoder = self.encoder
@@ -103,12 +107,15 @@ def positions_of(values: Sequence[str]) -> dict[str, int]:
     return dict.fromkeys(MAYBE_MISSING, position.get("", -1)) | position
 
 
-def recode(column: pd.Categorical | None, rows: Array, values: Sequence[str]) -> Array:
+def recode(column: pd.Categorical | None, rows: Array, values: tuple[str, ...]) -> Array:
     """Each row's position in `values`, or -1."""
-    position = positions_of(values)
     if column is None:
-        return np.full(len(rows), position.get("", -1))
-    spellings = [*column.categories.tolist(), ""]
-    positions = np.array([position.get(category_key(spelling), -1) for spelling in spellings])
-    recoded: Array = positions[column.codes[rows]]
+        return np.full(len(rows), _translation((), values)[-1])
+    recoded: Array = _translation(tuple(column.categories.values), values)[column.codes[rows]]
     return recoded
+
+
+@lru_cache(maxsize=1 << 12)
+def _translation(spellings: tuple[str, ...], values: tuple[str, ...]) -> Array:
+    position = positions_of(values)
+    return np.array([position.get(category_key(spelling), -1) for spelling in (*spellings, "")])

@@ -75,8 +75,8 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
 
 def _frequent(column: pd.Categorical, rows: Array, min_count: int) -> dict[str, int]:
     counts = np.bincount(column.codes[rows].astype(np.intp) + 1)
-    names = ["", *column.categories.tolist()]
-    return {names[code]: int(counts[code]) for code in np.flatnonzero(counts >= min_count)}
+    names = ["", *column.categories.values]
+    return {name: n for name, n in zip(names, counts.tolist(), strict=False) if n >= min_count}
 
 
 def _numbers(table: Table, rows: Array, min_count: int) -> Numbers:

@@ -1,0 +1,1 @@
+"""Speed and accuracy beside other tools. These are measurements, not tests."""
