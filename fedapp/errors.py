@@ -1,5 +1,6 @@
 """The failures that a user can remedy."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -32,3 +33,12 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     names = list(known)
     close = get_close_matches(wrong, names, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {listed(names, 20)}."
+
+
+def printable(text: str) -> str:
+    """Text from a file or a site, without the control codes that a terminal would obey.
+
+    >>> printable("a\\x1b[2Jb")
+    'a [2Jb'
+    """
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)

@@ -110,3 +110,23 @@ def test_the_classifier_searches_a_grid_over_real_sites():
     assert search.best_score_ > 0.8
     assert list(search.best_estimator_.metrics_["sites"]) == ["a", "b", "c"]
     assert list(search.classes_) == ["ill", "well"]
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_a_model_from_a_file_without_a_header_scores_rows_without_a_label(cli, header):
+    CLEAN.to_csv("all.csv", index=False, header=False)
+    cli(
+        "simulate",
+        "all.csv",
+        "--column-names",
+        ",".join(CLEAN),
+        "--label",
+        "outcome",
+        "--cycles",
+        2,
+        "--out",
+        "a",
+    )
+    CLEAN.drop(columns="outcome").to_csv("new.csv", index=False, header=header)
+    model = fedapp.load("a")
+    np.testing.assert_array_equal(model.predict_proba("new.csv"), model.predict_proba(CLEAN))

@@ -42,7 +42,7 @@ def test_settings_survive_toml(names):
 
 
 def test_flowers_private_names_are_in_one_module():
-    private = re.compile(r"flwr\.(supercore|supernode|superlink|compat|proto|cli|common\.\w)")
+    private = re.compile(r"flwr\.(supercore|supernode|superlink|compat|proto|cli\b|common\.\w)")
     users = [path.name for path in ROOT.glob("fedapp/**/*.py") if private.search(path.read_text())]
     assert users == ["flower_internals.py"]
 

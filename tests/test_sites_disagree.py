@@ -168,3 +168,12 @@ def test_real_files_need_next_to_nothing(cli, public_data):
     assert "TotalCharges" in [
         n["name"] for n in json.loads(Path("t/schema.json").read_text())["numbers"]
     ]
+
+
+def test_one_persons_many_rows_do_not_get_a_category_named(site_files):
+    for path in site_files:
+        change(path, lambda t: t.assign(who=t.index // 6, ward=t.ward.mask(t.index < 24, "Annex")))
+    assert "Annex" in repr(run(data=site_files, label="outcome", cycles=1).summaries)
+    assert "Annex" not in repr(
+        run(data=site_files, label="outcome", cycles=1, id_column="who").summaries
+    )

@@ -48,9 +48,15 @@ def test_skewed_partitions_give_a_site_few_classes(kind, fewest, most):
     assert fewest <= np.mean([len(set(table.labels[s.training])) for s in splits]) <= most
 
 
-def test_a_person_stays_on_one_side():
+def test_a_person_stays_on_one_side_even_across_sites():
     table = labelled(500, 2, id_column="person")
-    split = hold_out(table, np.arange(500), Holdout())
-    sides = [set(rows % 37) for rows in (split.training, split.validation, split.test)]
+    splits = [
+        hold_out(table, rows, Holdout(), site)
+        for site, rows in (("a", np.arange(190)), ("b", np.arange(190, 500)))
+    ]
+    sides = [
+        {row % 37 for split in splits for row in getattr(split, side)}
+        for side in ("training", "validation", "test")
+    ]
     assert all(sides)
     assert sum(map(len, sides)) == 37

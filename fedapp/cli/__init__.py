@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fedapp.cli import commands, deployment
 from fedapp.cli.flags import Parser
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, printable
 from fedapp.version import __version__
 
 
@@ -38,5 +38,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"fedapp: {message}", file=sys.stderr)
+    print(f"fedapp: {printable(message)}", file=sys.stderr)
     return status

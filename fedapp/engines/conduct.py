@@ -18,7 +18,8 @@ def conduct(settings: Settings, watch: Watcher, run: Callable[[Checkpoints], Run
         is_there = (
             settings.resume and not settings.overwrite and (folder / run_folder.MODEL).exists()
         )
-        if is_there and not changes(run_folder.load(folder)[2], settings):
+        before = run_folder.load(folder)[2] if is_there else None
+        if before and before.data == settings.data and not changes(before, settings):
             watch(Progress("The run is complete already.", is_notice=True))
             return
         run_folder.check_free(folder, settings.overwrite)

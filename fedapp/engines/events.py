@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from fedapp.errors import printable
 from fedapp.federation.run import Progress
 
 EVENTS = "events-file"  # its key in the run config
@@ -35,7 +36,7 @@ class Events:
 
     def _tell(self, event: Event, line: str) -> None:
         if line:
-            print(line, flush=True)
+            print(printable(line), flush=True)
         if self.path:
             with Path(self.path).open("ab") as file:
                 file.write(msgspec.json.encode(event) + b"\n")

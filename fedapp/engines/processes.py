@@ -32,6 +32,7 @@ def flower_environment(home: Path) -> dict[str, str]:
         "no_proxy": ",".join(
             filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
         ),
+        "FLWR_LOG_LEVEL": "WARNING",  # or a SuperLink logs every poll of every site
         "FLWR_HOME": str(home),
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",

@@ -9,6 +9,8 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from fedapp.errors import printable
+
 if TYPE_CHECKING:
     from fedapp.federation.run import Progress, Watcher
 
@@ -45,7 +47,7 @@ def progress_bar() -> Iterator["Watcher"]:
 
         def watch(step: "Progress") -> None:
             if step.is_notice or not (screen.is_terminal or step.is_minor()):
-                bar.console.print(step.text)
+                bar.console.print(printable(step.text))
             if not step.is_notice:
                 bar.update(task, description=step.text)
             if step.cycles:
@@ -59,7 +61,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int =
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     console().print(table, soft_wrap=False)
 
 

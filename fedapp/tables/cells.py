@@ -138,12 +138,14 @@ def _header(path: Path, head: list[list[str]], reading: Reading) -> tuple[list[s
     first = next(index for index, count in enumerate(filled) if count > max(filled) / 2)
     if not (given := list(reading.column_names)):
         return head[first], first + 1
-    if len(given) != len(head[first]):
+    if len(set(map(key, given)) & set(map(key, head[first]))) > len(given) / 2:
+        return head[first], first + 1  # this file has a header after all
+    unlabelled = [name for name in given if key(name) != key(reading.label)]
+    if len(head[first]) not in (len(given), len(unlabelled)):
         raise FedappError(
             f"{path} has {len(head[first])} columns, but column-names lists {len(given)}."
         )
-    has_header = set(map(key, given)) == set(map(key, head[first]))
-    return (head[first], first + 1) if has_header else (given, first)
+    return (given if len(head[first]) == len(given) else unlabelled), first
 
 
 def _opener(path: Path) -> Callable[[], IO[bytes]]:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.randomness import generator
 from fedapp.settings import Holdout, Simulation
 from fedapp.tables.table import Table
+from fedapp.tables.values import category_key
 
 
 @dataclass(frozen=True)
@@ -21,22 +23,26 @@ class Split:
 
 
 def hold_out(table: Table, rows: Array, holdout: Holdout, site: str = "") -> Split:
-    """Draw test rows, then validation rows, blind to their content. Persons are not divided."""
+    """Draw test rows, then validation rows, blind to their content."""
     if holdout.test_size >= max(1, len(rows)):
         raise FedappError(
             f"The test-size of {holdout.test_size:g} leaves none of {len(rows)} rows to train on."
         )
-    person = _persons(table, rows)
-    rank = generator(holdout.seed, "holdout", site).permutation(person.max() + 1)[person]
-    ranks = np.sort(rank)
-    tests = round(holdout.test_size * (len(rows) if holdout.test_size < 1 else 1))
-    held = tests + round(holdout.validation_size * (len(rows) - tests))
-    first_validation, first_training = (ranks[min(end, len(rows) - 1)] for end in (tests, held))
-    return Split(
-        rows[rank >= first_training],
-        rows[(rank >= first_validation) & (rank < first_training)],
-        rows[rank < first_validation],
-    )
+    tests = holdout.test_size * (len(rows) if holdout.test_size < 1 else 1)
+    rank = generator(holdout.seed, "holdout", site).permutation(len(rows))
+    if table.persons is None:
+        tests = min(round(tests), len(rows) - 1)
+        held = min(tests + round(holdout.validation_size * (len(rows) - tests)), len(rows) - 1)
+        return Split(rows[rank >= held], rows[(rank >= tests) & (rank < held)], rows[rank < tests])
+    # A person's lot follows from the id and the seed, and so is the same at every site.
+    ids = np.array([category_key(name) for name in table.persons.categories], object)
+    lots = np.append(pd.util.hash_array(ids, hash_key=f"{holdout.seed:016}") / 2**64, np.nan)
+    lot = lots[table.persons.codes[rows]] * len(rows)
+    lot = np.where(np.isnan(lot), rank, lot)
+    is_training = lot >= tests + holdout.validation_size * (len(rows) - tests)
+    if not is_training.any():
+        raise FedappError("Too few persons are left to train on. Check --id-column.")
+    return Split(rows[is_training], rows[(lot >= tests) & ~is_training], rows[lot < tests])
 
 
 def partition(table: Table, simulation: Simulation, holdout: Holdout) -> list[Split]:
@@ -73,16 +79,6 @@ def group(codes: Array, count: int) -> list[Array]:
     """
     ends = np.cumsum(np.bincount(codes, minlength=count))
     return np.split(np.argsort(codes, kind="stable"), ends[:-1])
-
-
-def _persons(table: Table, rows: Array) -> Array:
-    """Number the persons in order of appearance. A row without an id is a person of its own."""
-    if table.persons is None:
-        return np.arange(len(rows))
-    codes = table.persons.codes[rows].astype(np.int64)
-    codes = np.where(codes < 0, -1 - np.arange(len(rows)), codes)
-    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[inverse]
 
 
 def _shards(labels: Array, clients: int, per_client: int, rng: np.random.Generator) -> Array:

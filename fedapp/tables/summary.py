@@ -63,20 +63,27 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
         test_rows=len(split.test),
         # Sites that share a table leave its unlabelled rows to the one with its first row.
         unlabelled_rows=table.unlabelled * (0 in rows or 0 in split.test),
-        classes=_frequent(table.labels, rows, min_count),
+        classes=_frequent(table.labels, table, rows, min_count),
         numbers=_numbers(table, rows, min_count),
         dates=sorted(table.dates),
-        categories={name: _frequent(text, rows, min_count) for name, text in table.texts.items()},
+        categories={
+            name: _frequent(text, table, rows, min_count) for name, text in table.texts.items()
+        },
         empty=list(table.empty),
         identifiers=list(table.identifiers),
         telltale=_telltale(table, rows),
     )
 
 
-def _frequent(column: pd.Categorical, rows: Array, min_count: int) -> dict[str, int]:
-    counts = np.bincount(column.codes[rows].astype(np.intp) + 1)
-    names = ["", *column.categories.values]
-    return {name: n for name, n in zip(names, counts.tolist(), strict=False) if n >= min_count}
+def _frequent(column: pd.Categorical, table: Table, rows: Array, min_count: int) -> dict[str, int]:
+    """Where persons are known, a name needs that many of them, however many rows each has."""
+    codes, names = column.codes[rows].astype(np.int64) + 1, ["", *column.categories.values]
+    counts = support = np.bincount(codes)
+    if table.persons is not None:
+        persons = table.persons.codes[rows].astype(np.int64)
+        persons = np.where(persons < 0, -1 - rows, persons)
+        support = np.bincount(np.unique(persons * len(names) + codes) % len(names))
+    return {names[code]: int(counts[code]) for code in np.flatnonzero(support >= min_count)}
 
 
 def _numbers(table: Table, rows: Array, min_count: int) -> Numbers:
