@@ -70,7 +70,7 @@ def large(folder):
     big = table(folder, 1_000_000, 50)
     imports = """
 import numpy as np, pathlib, fedapp.tables.reading as r, fedapp.tables.encoding as e
-from fedapp.tables import schema, splits, summary
+from fedapp.tables import merging, splits, summary
 from fedapp.settings import Holdout, Reading
 """
     python("the imports of the next line", imports)
@@ -80,7 +80,7 @@ from fedapp.settings import Holdout, Reading
 table = r.read_table(pathlib.Path({str(big)!r}), Reading(label="y"))
 rows = np.arange(table.rows)
 found = summary.summarise(table, splits.hold_out(table, rows, Holdout()), 5)
-e.Encoder(schema.merge({{"a": found}}, "y", 12)).encode(table, rows)""",
+e.Encoder(merging.merge({{"a": found}}, "y", 12)).encode(table, rows)""",
     )
     simulate(
         folder, "simulate, a million rows by 50, one cycle", big, "--cycles", 1, "--no-baselines"

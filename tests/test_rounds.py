@@ -111,7 +111,7 @@ def test_a_site_column_gives_the_model_of_one_file_a_site(site_files, tmp_path):
 def test_a_large_table_is_expanded_as_it_is_used_to_the_same_effect(site_files, monkeypatch):
     options = {"data": site_files, "label": "outcome", "cycles": 3, "baselines": True}
     expanded = run(**options)
-    monkeypatch.setattr("fedapp.federation.client.EXPANDED_BYTES", 0)
+    monkeypatch.setattr("fedapp.federation.workbench.EXPANDED_BYTES", 0)
     compact = run(**options)
     assert compact.layers.weights.tobytes() == expanded.layers.weights.tobytes()
     assert compact.pooled.scores.tally == expanded.pooled.scores.tally

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedapp.tables.encoding import Encoder
-from fedapp.tables.schema import merge
+from fedapp.tables.merging import merge
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import summarise
 from tests.helpers import patients, table_of

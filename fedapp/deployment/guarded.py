@@ -20,10 +20,11 @@ from fedapp.deployment.ledger import Ledger, Reply, name_of
 from fedapp.errors import RefusalError, listed
 from fedapp.federation import flower_internals as flower
 from fedapp.federation import run_folder
-from fedapp.federation.client import Holding, Prepared, SiteClient, workbench_cache
+from fedapp.federation.client import Holding, SiteClient
 from fedapp.federation.client_app import client_app
 from fedapp.federation.link import REFUSED
 from fedapp.federation.messages import Examine, Greeting, Verdict
+from fedapp.federation.workbench import Prepared, workbench_cache
 from fedapp.learning import accounting
 from fedapp.reports.run_report import site_report
 from fedapp.settings import Reading, Settings, SiteSettings, Terms
@@ -101,7 +102,7 @@ class GuardedClient(SiteClient):
         compute = partial(super().verdict, site, weights, request)
         verdict = self._within_budget(site, "verdict", Verdict, compute)
         is_exact = verdict.federated.confusion.cells.size
-        self._keep(site, weights, verdict if is_exact else self.examine(site, weights, request))
+        self._keep(site, weights, verdict if is_exact else site.examine(weights, request.alone, 1))
         return verdict
 
     def _check_terms(self, greeting: Greeting) -> None:

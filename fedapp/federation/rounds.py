@@ -25,7 +25,9 @@ from fedapp.randomness import generator
 from fedapp.settings import Holdout, Network, Privacy, Recipe, Settings
 from fedapp.tables.cells import key
 from fedapp.tables.findings import findings
-from fedapp.tables.schema import Schema, Summaries, check_label_spellings, merge
+from fedapp.tables.merging import check_label_spellings, merge
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summaries
 from fedapp.version import __version__
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from flwr.common import Config
 
 from fedapp.errors import FedappError, listed, suggestion
-from fedapp.federation.client import Holding, SiteClient, own_model, workbench_cache
+from fedapp.federation.client import Holding, SiteClient
 from fedapp.federation.messages import Origin, Pooled
+from fedapp.federation.workbench import workbench_cache
 from fedapp.learning.metrics import Scores, Tally, score
 from fedapp.learning.rows import Rows
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Recipe, Settings, Simulation
@@ -39,7 +40,7 @@ class SimulatedClient(SiteClient):
             _joined([s.training for s in sites]),
             _joined([s.validation for s in sites]),
         )
-        selection = own_model(bench, training, validation, recipe, "pooled")
+        selection = bench.train_alone(training, validation, recipe, "pooled")
         layers = bench.model.layers
         scores = [score(layers.log_probabilities(test.inputs), test.labels) for test in tests]
         return Pooled(

@@ -40,6 +40,11 @@ def summary_noise(privacy: Privacy) -> float:
     return whole_budget_noise(privacy) / math.sqrt(SUMMARY_SHARE)
 
 
+def threshold_log_odds(privacy: Privacy) -> float:
+    """Naming a single row's category counts 1 + exp(epsilon) times against its half of delta."""
+    return math.log(2 / privacy.dp_delta) + math.log1p(math.exp(privacy.dp_epsilon))
+
+
 def summary_uses(privacy: Privacy) -> list[Use]:
     return [(1.0, summary_noise(privacy), 1)] if privacy.hides("summaries") else []
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from fedapp.errors import listed
 from fedapp.tables.cells import key
-from fedapp.tables.schema import Schema, Summaries, stack_numbers
+from fedapp.tables.numbers import stack_numbers
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summaries
 from fedapp.tables.values import category_key
 
 SUSPECT_RATIO = 2.0  # pounds to kilograms, 2.2, is the smallest common change of unit

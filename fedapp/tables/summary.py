@@ -1,5 +1,7 @@
 """What a site tells the server about its table, so that all can agree on one encoding."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from msgspec import Struct
@@ -52,6 +54,9 @@ class Summary(Struct, frozen=True):
     @property
     def rows(self) -> int:
         return self.training_rows + self.validation_rows
+
+
+Summaries = Mapping[str, Summary]  # by site
 
 
 def summarise(table: Table, split: Split, min_count: int) -> Summary:

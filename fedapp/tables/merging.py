@@ -1,0 +1,133 @@
+"""From the sites' summaries to one schema, or to the reason why they have none."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from fedapp.errors import FedappError, listed
+from fedapp.tables.cells import key
+from fedapp.tables.limits import check_limit
+from fedapp.tables.numbers import merge_numbers
+from fedapp.tables.schema import Category, Schema
+from fedapp.tables.summary import Summaries, Summary
+from fedapp.tables.values import category_key
+
+
+def merge(
+    summaries: Summaries,
+    label: str,
+    bins: int,
+    classes: Sequence[str] = (),
+    only: Sequence[str] = (),
+    without: Sequence[str] = (),
+) -> Schema:
+    """`bins` is the most for one number; with 0, numbers are only standardised."""
+    offered = {
+        key(n) for s in summaries.values() for n in (*s.numbers.names, *s.categories, *s.empty)
+    }
+    if absent := [name for name in only if key(name) not in offered | {key(label)}]:
+        raise FedappError(f"No site offers {listed(map(repr, absent))}. Change --columns.")
+    hidden = identifiers(summaries) | set(map(key, without))
+    hidden |= offered - set(map(key, only or offered))
+    _check_kinds(summaries, hidden)
+    spellings: dict[str, str] = {}
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for summary in summaries.values():
+        for name, counts in summary.categories.items():
+            values[spellings.setdefault(key(name), name)].update(counts)
+    categories = [
+        Category(name, union)
+        for name in sorted(values, key=key)
+        if key(name) not in hidden and len(union := _union(values[name])) > 1
+    ]
+    numbers = [
+        number for number in merge_numbers(summaries, bins) if key(number.name) not in hidden
+    ]
+    schema = Schema(label, _classes(summaries, label, classes), tuple(numbers), tuple(categories))
+    if not schema.inputs:
+        raise FedappError(
+            "No column is left to learn from: each is constant, empty, an identifier, or has "
+            "fewer rows than min-count. `fedapp inspect` shows how a file is read."
+        )
+    check_limit("inputs", schema.inputs, "The encoded table", "Leave columns out with --drop.")
+    return schema
+
+
+def identifiers(summaries: Summaries) -> set[str]:
+    """Columns that the sites with most of the rows take for identifiers or free text."""
+    votes: Counter[str] = Counter()
+    for summary in summaries.values():
+        votes.update(dict.fromkeys(map(key, summary.identifiers), summary.rows))
+    rows = sum(summary.rows for summary in summaries.values())
+    return {name for name, count in votes.items() if count >= rows / 2}
+
+
+def _union(counts: Counter[str]) -> tuple[str, ...]:
+    """Each value once, in its most frequent spelling, with numbers in their natural order."""
+    chosen: dict[str, str] = {}
+    for spelling, _ in counts.most_common():
+        chosen.setdefault(category_key(spelling), spelling)
+
+    def place(value: str) -> tuple[int, str]:
+        # A column gives one model whether it spells a missing value as "None" or leaves it empty.
+        return (len(value) if value.isdigit() else 99, value or "none")
+
+    return tuple(chosen[value] for value in sorted(chosen, key=place))
+
+
+def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple[str, ...]:
+    counts: Counter[str] = Counter()
+    for summary in summaries.values():
+        counts.update(summary.classes)
+    classes = _union(Counter(declared) if declared else counts)
+    if len(classes) < 2:
+        raise FedappError(
+            f"The label {label!r} needs two classes, but has only one class or none: "
+            f"{listed(classes) or 'no site could name a class'}. Check --label. If a class is "
+            "too rare for any site to name, list all in --classes."
+        )
+    check_limit("classes", len(classes), f"The label {label!r}", "Group them with --recode.")
+    return classes
+
+
+def check_label_spellings(summaries: Summaries) -> None:
+    """Stop where sites seem to name the same classes in different words."""
+    sites = {
+        frozenset(map(category_key, summary.classes)): name
+        for name, summary in reversed(list(summaries.items()))
+        if summary.classes
+    }
+
+    def are_digits(classes: Iterable[str]) -> bool:
+        return all(name.lstrip("-").isdigit() for name in classes)
+
+    for one, other in combinations(sites, 2):
+        linked = any(third & one and third & other for third in sites)
+        if not linked and (are_digits(one) != are_digits(other) or len(one) == len(other) > 1):
+            first, second = sites[one], sites[other]
+            raise FedappError(
+                f"The label is {listed(summaries[first].classes)} at {first}, but "
+                f"{listed(summaries[second].classes)} at {second}. Give both one spelling with "
+                "--recode LABEL:OLD=NEW or, if the classes do differ, list all in --classes."
+            )
+
+
+def _check_kinds(summaries: Summaries, hidden: set[str]) -> None:
+    seen: dict[str, tuple[str, str]] = {}
+    layouts: dict[tuple[str, ...], tuple[str, Summary, list[str]]] = {}
+    for site, summary in summaries.items():
+        texts = [name for name, counts in summary.categories.items() if counts.keys() != {""}]
+        layouts.setdefault(
+            (*summary.numbers.names, "", *summary.dates, "", *texts), (site, summary, texts)
+        )
+    for site, summary, texts in layouts.values():
+        kinds = dict.fromkeys(summary.numbers.names, "numbers")
+        kinds |= dict.fromkeys(summary.dates, "dates") | dict.fromkeys(texts, "text")
+        for name, kind in kinds.items():
+            first_kind, first_site = seen.setdefault(key(name), (kind, site))
+            if kind != first_kind and key(name) not in hidden:
+                raise FedappError(
+                    f"Column {name!r} holds {first_kind} at {first_site}, but {kind} at {site}. "
+                    "Replace values with --recode, choose a type with --numeric or "
+                    "--categorical, or leave the column out with --drop."
+                )

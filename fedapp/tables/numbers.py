@@ -1,0 +1,117 @@
+"""Each numeric column's scale and bins, merged from the sites' summaries."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from fedapp.arrays import Array
+from fedapp.errors import FedappError
+from fedapp.tables.cells import key
+from fedapp.tables.schema import Number
+from fedapp.tables.summary import GRID, Summaries
+
+
+def stack_numbers(summaries: Summaries) -> tuple[list[str], dict[str, Array]]:
+    """All numeric columns, and each statistic as an array of columns by sites (by groups)."""
+    layouts = dict.fromkeys(tuple(summary.numbers.names) for summary in summaries.values())
+    spellings = {key(name): name for layout in reversed(layouts) for name in layout}
+    position = {name: index for index, name in enumerate(sorted(spellings))}
+    places = {layout: [position[key(name)] for name in layout] for layout in layouts}
+    shape = (len(position), len(summaries))
+    groups = max(summary.numbers.group_sizes.shape[1] for summary in summaries.values())
+    stacked = {name: np.zeros(shape) for name in ("count", "mean", "variance")}
+    stacked |= {name: np.zeros((*shape, groups)) for name in ("group_means", "group_sizes")}
+    for site, summary in enumerate(summaries.values()):
+        own, columns = summary.numbers, places[tuple(summary.numbers.names)]
+        for name in ("count", "mean", "variance"):
+            stacked[name][columns, site] = getattr(own, name)
+        for name in ("group_means", "group_sizes"):
+            stacked[name][columns, site, : own.group_sizes.shape[1]] = getattr(own, name)
+    return [spellings[name] for name in position], stacked
+
+
+def merge_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
+    is_noised = any(summary.noised for summary in summaries.values())
+    return _noised_numbers(summaries) if is_noised else _exact_numbers(summaries, bins)
+
+
+def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
+    names, sites = stack_numbers(summaries)
+    rows = sum(summary.rows for summary in summaries.values())
+    dates = {key(name) for summary in summaries.values() for name in summary.dates}
+    counts = sites["count"].sum(axis=1)
+    shares = sites["count"] / np.maximum(counts, 1)[:, None]
+    means = (shares * sites["mean"]).sum(axis=1)
+    variances = (shares * (sites["variance"] + (sites["mean"] - means[:, None]) ** 2)).sum(axis=1)
+    for index, name in enumerate(names):
+        mean, spread = float(means[index]), float(np.sqrt(variances[index]))
+        if not np.isfinite(spread):
+            raise FedappError(f"Column {name!r} has numbers too large to use. Mend or --drop it.")
+        if spread <= 1e-12 * abs(mean):
+            continue
+        sizes = sites["group_sizes"][index]
+        points, weights = sites["group_means"][index][sizes > 0], sizes[sizes > 0]
+        if 0 < mean < 1 and abs(spread**2 - mean * (1 - mean)) < 1e-9:  # only zeros and ones
+            edges, centres = np.array([0.0, 1.0]), np.array([mean if bins else 0.0])
+        else:
+            edges = _edges(points, weights, bins, spread)
+            centres = _centres(points, weights, edges)
+        yield Number(
+            name,
+            mean,
+            spread,
+            tuple(edges.tolist()),
+            tuple(centres.tolist()),
+            has_missing=bool(counts[index] < rows),
+            is_date=key(name) in dates,
+        )
+
+
+def _noised_numbers(summaries: Summaries) -> Iterable[Number]:
+    """The edges are the points of the grid whose merged count stands clear of the noise."""
+    columns = defaultdict(list)
+    for summary in summaries.values():
+        assert summary.noised
+        for name, counts in zip(summary.numbers.names, summary.noised.counts, strict=True):
+            columns[key(name)].append((name, name in summary.dates, counts, summary.noised.noise))
+    for column in sorted(columns):
+        names, are_dates, counts, noises = zip(*columns[column], strict=True)
+        merged = np.sum(counts, axis=0)
+        is_clear = merged > 4 * np.hypot.reduce(noises)
+        points, weights = GRID[is_clear[:-1]], merged[:-1][is_clear[:-1]]
+        if len(points) > 1:
+            edges = points
+        elif points.any():
+            edges = np.sort(points * [0.8, 1.25])
+        else:  # all that can be learnt is whether the value is above zero
+            edges, points, weights = np.array([0.0, 1.0]), np.zeros(1), np.ones(1)
+        mean = float(np.average(points, weights=weights))
+        spread = float(np.average((points - mean) ** 2, weights=weights) ** 0.5 or np.ptp(edges))
+        centres = tuple(_centres(points, weights, edges).tolist())
+        has_missing = bool(is_clear[-1]) or len(names) < len(summaries)
+        yield Number(
+            names[0], mean, spread, tuple(edges.tolist()), centres, has_missing, are_dates[0]
+        )
+
+
+def _centres(points: Array, weights: Array, edges: Array) -> Array:
+    ramps = np.clip((points[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
+    centres: Array = (weights[:, None] * ramps).sum(axis=0) / weights.sum()
+    return centres
+
+
+def _edges(points: Array, weights: Array, bins: int, spread: float) -> Array:
+    """Quantiles of the merged groups, in which no one value takes up more than a few bins."""
+    if bins < 2:
+        return np.empty(0)
+    resolution = spread * 1e-3
+    _, first, same = np.unique(
+        np.round(points / resolution), return_index=True, return_inverse=True
+    )
+    mass = np.bincount(same, weights)
+    mass = np.minimum(mass, (mass.sum() - mass.max()) / 4 or 1)
+    levels = np.linspace(0, 1, bins + 1)
+    edges = np.unique(np.quantile(points[first], levels, weights=mass, method="inverted_cdf"))
+    edges = edges[np.diff(edges, prepend=-np.inf) > resolution]
+    return edges if len(edges) > 2 else np.empty(0)
