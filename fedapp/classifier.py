@@ -74,6 +74,8 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y, sites)
         if pd.isna(y).any():
             raise FedappError("Input y contains NaN. Leave out the rows without a label.")
+        if sites is not None and pd.isna(np.asarray(sites)).any():
+            raise FedappError("`sites` has missing values. Give each row a site.")
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         settings = self._settings(len(y), has_sites=sites is not None)
@@ -91,7 +93,7 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.score(self._cells(X, reset=False))[0]
+        return self.model_.score(self._cells(X, reset=False))
 
     def predict(self, X: Any) -> Array:
         best = self.predict_proba(X).argmax(axis=1)

@@ -126,10 +126,8 @@ def _number(graph: _Graph, name: str, model: Model) -> str:
 def _code(graph: _Graph, category: Category, model: Model) -> str:
     """ONNX cannot fold case without a locale, so the table lists the usual spellings."""
     position = positions_of(category.values)
-    meanings = dict.fromkeys((*MISSING, "NaN", "NaT"), "") | {
-        value: value for value in category.values
-    }
-    meanings |= {word: word for word in MAYBE_MISSING} | replacements(model.reading, category.name)
+    known = (*MISSING, *MAYBE_MISSING, "NaN", "NaT", *category.values)
+    meanings = {text: text for text in known} | replacements(model.reading, category.name)
     table: dict[str, int] = {}
     for text, meaning in meanings.items():
         folded = category_key(text)

@@ -68,6 +68,7 @@ def test_a_run_is_replaced_only_when_asked_and_nothing_else_ever(cli, site_files
         ("all.csv --label outcome --strategy sequental", "Did you mean 'sequential'"),
         ("all.csv --label outcome --partition shard", "Did you mean 'shards'"),
         ("all.csv --label outcome --cycles many", "'cycles' cannot be 'many'"),
+        ("all.csv --label outcome --classes ill,wel", "Did you mean 'well'"),
         ("all.csv --label outcome --dropout 1", "'dropout' cannot be"),
         ("all.csv --label outcome --drop wieght", "Did you mean 'weight'"),
         ("all.csv --label outcome --site-column smoker --clients 3", "has 2 sites"),

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedapp
 from fedapp.errors import FedappError
 from fedapp.settings import Reading
 from fedapp.tables import limits
@@ -59,6 +60,7 @@ FORMS = {
     "thousands-points.csv": spelt(lambda n: f"{n:,}".translate(GERMAN), sep=";", decimal=","),
     "thousands-spaces.csv": spelt(lambda n: f"{n:,}".replace(",", "\N{NO-BREAK SPACE}")),
     "currency.csv": spelt("${:,.2f}".format),
+    "units.csv": spelt("{} mg/dl".format),
     "bom.csv": csv(encoding="utf-8-sig"),
     "utf-16.txt": csv(encoding="utf-16", sep="\t"),
     "windows.csv": csv(encoding="cp1252"),
@@ -160,6 +162,9 @@ def read(tmp_path, content, **reading):
         ("1,234 12", {"decimal": "comma"}, [1.234, 12]),
         ("1,234 12", {"decimal": "point"}, [1234, 12]),
         ("1.234 12", {"decimal": "comma"}, [1234, 12]),
+        ("15/03/68 15/03/05", {}, [-657, 12857]),
+        ("15-Mar-45", {}, [-9058]),
+        ("72kg 80.5kg", {"numeric": ("x",)}, [72, 80.5]),
         ("1e3 None inf", {}, [1000, np.nan, np.nan]),
         ("01/02/1970 13/01/1970", {}, [31, 12]),
         ("01/02/1970 01/13/1970", {}, [1, 12]),
@@ -187,6 +192,7 @@ def test_none_is_a_category_among_words_and_missing_beside_yes_and_no(tmp_path):
         ("x,y\n2024-02-30,a\n2024-02-01,b\n", "should hold dates, but has '2024-02-30'"),
         ("x,y\n" + "".join(f"{n},a\n" for n in range(40)) + "<5,b\n", "has '<5'.*--numeric"),
         ("x,y\n1,a\n2,b,c\n3,a\n", "Line 3 .* has 3 cells"),
+        ('x,z,y\n1,"bad knee,a\n2,fine,b\n3,pipe 5",a\n', "quotation mark before 'bad knee"),
         ("x,X,y\n1,2,a\n", "several columns called 'x'"),
         ("1,2,3\n4,5,6\n", "--column-names"),
         ("x,y\n", "no rows"),
@@ -249,3 +255,23 @@ def test_random_tables_are_read_back(tmp_path_factory, seed, marks, encoding, en
         k: list(v) for k, v in texts.items()
     }
     assert list(table.labels) == list(frame.y)
+
+
+def test_a_minus_beside_a_plus_is_a_value(cli):
+    table = patients(200).assign(rh=np.tile(["+", "-", "-", None], 50))
+    table.assign(outcome=table.rh.fillna("++")).to_csv("all.csv", index=False)
+    cli(
+        "simulate",
+        "all.csv",
+        "--label",
+        "outcome",
+        "--missing",
+        "-99,-999",
+        "--cycles",
+        30,
+        "--out",
+        "a",
+    )
+    model = fedapp.load("a")
+    assert model.classes == ["+", "++", "-"]
+    assert [model.predict(table[row : row + 1])[0] for row in (1, 3)] == ["-", "++"]

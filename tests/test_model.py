@@ -36,7 +36,10 @@ def test_each_form_gets_the_clean_predictions(folder, tmp_path, name):
 def test_predict_copes_with_new_files(cli, folder):
     new = CLEAN.head(4).assign(ward="Unheard of", extra="x", case=["007", "=cmd()", "-5", ""])
     new.to_csv("new.csv", index=False)
-    cli("predict", folder, "new.csv", "--id-column", "case", "--out", "scored.csv")
+    assert "'ward' in 4 rows" in cli(
+        "predict", folder, "new.csv", "--id-column", "case", "--out", "scored.csv"
+    )
+    assert "as CSV" in cli("predict", folder, "new.csv", "--out", "scored.xlsx", status=1)
     scored = pd.read_csv("scored.csv", dtype={"case": str}, keep_default_na=False)
     assert list(scored.case) == ["007", "'=cmd()", "-5", ""]
     assert list(scored.prediction) == list(fedapp.load(folder).predict(new))

@@ -22,7 +22,7 @@ def test_the_merged_schema_equals_that_of_the_pooled_rows():
         patients(rows, seed).drop(columns="admitted") for seed, rows in enumerate([200, 90, 40])
     ]
     sites[1] = sites[1].assign(weight=np.nan, ward="West")
-    sites[2] = sites[2][sites[2].outcome == "ill"].assign(age=lambda table: table.age + 1e9)
+    sites[2] = sites[2][sites[2].outcome == "ill"].assign(age=lambda table: table.age + 1e9 + 0.5)
     pooled = pd.concat(sites)
 
     schema = merge({str(i): summary_of(site) for i, site in enumerate(sites)}, "outcome", bins=0)
@@ -84,3 +84,12 @@ def test_no_single_value_can_be_read_from_a_summary():
     assert not np.isin(numbers.group_means[0], [frame.cost.min(), frame.cost.max()]).any()
     for statistic in (numbers.mean, numbers.variance, numbers.group_means):
         assert not statistic[1:].any()
+
+
+def test_a_far_outlier_leaves_no_trace_of_its_value():
+    frame = patients(300)[["age", "outcome"]]
+    first, second = (
+        summary_of(frame.assign(age=frame.age.mask(frame.index == 3, far)), 5)
+        for far in (9999, 77777)
+    )
+    assert repr(first) == repr(second)

@@ -9,7 +9,9 @@ import pytest
 
 from fedapp.errors import FedappError
 from fedapp.federation.client import SiteClient
-from tests.helpers import ROOT, metrics_of, patients, run
+from fedapp.tables.splits import Split
+from fedapp.tables.summary import summarise
+from tests.helpers import ROOT, metrics_of, patients, run, table_of
 
 
 def change(path, how):
@@ -36,8 +38,8 @@ def test_clean_sites_give_no_finding(site_files):
         ),
         (lambda t: t.assign(weight=t.weight * 2.2046), "'weight' averages 16"),
         (lambda t: t.assign(cost=t.cost * 100), "at linz, but"),
-        (lambda t: t.assign(outcome=t.outcome.mask(t.index < 7)), "left out: 7 (7 at linz)"),
-        (lambda t: t.assign(outcome=t.outcome.mask(t.index < 4, "odd")), "too rare there"),
+        (lambda t: t.assign(outcome=t.outcome.mask(t.index < 7)), "left out: 7 at linz"),
+        (lambda t: t.assign(outcome=t.outcome.mask(t.index < 4, "odd")), "too rare at their site"),
     ],
 )
 def test_differences_are_handled_and_shown(site_files, how, finding):
@@ -135,9 +137,7 @@ def test_inspect_shows_exactly_the_summary_that_is_sent(cli, site_files):
     assert shown["categories"] == sent.categories
     np.testing.assert_array_equal(shown["numbers"]["group_means"], sent.numbers.group_means)
     table = cli("inspect", site_files[0], "--label", "outcome")
-    assert all(
-        text in table for text in ("108 training", "date (days since 1970)", "Nord: ", "ill: ")
-    )
+    assert all(text in table for text in ("108 training", "date, in days", "Nord: ", "ill: "))
 
 
 def test_one_table_that_is_split_up_withholds_nothing(tmp_path):
@@ -177,3 +177,30 @@ def test_one_persons_many_rows_do_not_get_a_category_named(site_files):
     assert "Annex" not in repr(
         run(data=site_files, label="outcome", cycles=1, id_column="who").summaries
     )
+
+
+def test_repeat_visits_give_away_no_person():
+    who = np.arange(150) // 10
+    visits = (
+        patients(15)
+        .iloc[who]
+        .assign(
+            patient=who + 500,
+            name=[f"Huber{i}" for i in who],
+            contact=[f"h{i}@x.at" for i in who],
+            insured=who * 7919 + 10**9,
+        )
+    )
+    nothing = np.arange(0)
+    summary = summarise(
+        table_of(visits, id_column="patient"), Split(np.arange(150), nothing, nothing), 5
+    )
+    assert summary.identifiers == ["contact", "insured", "name"]
+    assert not np.isin(visits.cost, summary.numbers.group_means).any()
+    assert "patient" in table_of(visits).identifiers
+
+
+def test_a_telltale_column_is_found_however_the_table_is_split(tmp_path):
+    table = patients(300)
+    table.assign(drug=table.outcome + "x").to_csv(tmp_path / "all.csv", index=False)
+    assert "'drug' all but" in findings([tmp_path / "all.csv"], clients=64, partition="shards")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedapp.cli.flags import add_command, add_settings, given_settings
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, listed
 from fedapp.settings import GROUPS, Holdout, Operation, Reading, Settings
 
 
@@ -77,7 +77,10 @@ def predict(options: Namespace) -> None:
     model = Model.load(options.run).reading_with(
         **{name: value for name, value in stated.items() if name.replace("_", "-") in given}
     )
-    rows = model.write_predictions(options.file, options.target, options.carried)
+    rows, unseen = model.write_predictions(options.file, options.target, options.carried)
+    if unseen:
+        counts = listed(f"{name!r} in {count:,} rows" for name, count in unseen.items())
+        print(f"Note: the model has not seen some values of {counts}. --recode can map them.")
     print(f"Wrote {rows:,} predictions to {options.target}")
 
 

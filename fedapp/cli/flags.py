@@ -1,6 +1,7 @@
 """Settings as command-line flags."""
 
 import argparse
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -15,6 +16,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"^-\.?\d")  # so that -99,-999 is a value
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, unknown = super().parse_known_args(args, namespace)

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from flwr.common import Config
 
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.federation.client import Holding, SiteClient
-from fedapp.federation.messages import Origin, Pooled
+from fedapp.federation.messages import Greeting, Origin, Pooled
 from fedapp.federation.workbench import workbench_cache
 from fedapp.learning.metrics import Scores, Tally, score
 from fedapp.learning.rows import Rows
@@ -19,7 +20,9 @@ from fedapp.tables.datasets import DATASETS
 from fedapp.tables.encoding import concatenate
 from fedapp.tables.reading import check_named_columns, labelled_table, read_table
 from fedapp.tables.splits import Split, group, hold_out, partition
+from fedapp.tables.summary import Summary
 from fedapp.tables.table import Table
+from fedapp.tables.telltale import telltale_columns
 
 DEFAULT_CLIENTS = 4
 
@@ -28,6 +31,16 @@ class SimulatedClient(SiteClient):
     """A site that can reach the others' rows, as the pooled baseline needs."""
 
     everyone: list["SimulatedClient"]
+
+    def summary(self, greeting: Greeting) -> Summary:
+        """A virtual site may have too few rows or classes to notice a telltale column."""
+        summary = super().summary(greeting)
+        if self.holding.origin != "partition" or summary.noised or self is not self.everyone[0]:
+            return summary
+        whole = hold_out(self.table, np.arange(self.table.rows), greeting.holdout)
+        return msgspec.structs.replace(
+            summary, telltale=telltale_columns(self.table, whole.training)
+        )
 
     def pool(self, config: Config, recipe: Recipe) -> Pooled:
         sites = [site.prepare(config) for site in self.everyone]

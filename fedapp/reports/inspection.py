@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from fedapp.errors import listed
 from fedapp.reports.console import show_table
 from fedapp.tables.summary import Summary
@@ -27,7 +29,7 @@ def _counts(counts: dict[str, int], rows: int) -> str:
     text = listed((f"{name or '(missing)'}: {count}" for name, count in counts.items()), 30)
     withheld = rows - sum(counts.values())
     return "; ".join(
-        filter(None, [text, f"rare values of {withheld} rows are withheld" * bool(withheld)])
+        filter(None, [text, f"rows whose rare value is withheld: {withheld}" * bool(withheld)])
     )
 
 
@@ -41,9 +43,10 @@ def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
         numbers.group_sizes,
         strict=True,
     ):
-        text = f"{count} values, mean {mean:.6g}, spread {variance**0.5:.6g}"
+        centre = f"{np.datetime64(round(mean), 'D')}" if name in summary.dates else f"{mean:.6g}"
+        text = f"{count} values, mean {centre}, spread {variance**0.5:.6g}"
         text += f", {(sizes > 0).sum()} group means"
-        kind = "date (days since 1970)" if name in summary.dates else "number"
+        kind = "date, in days" if name in summary.dates else "number"
         yield name, kind, text if count else "its name only: too few values"
     for name, counts in summary.categories.items():
         yield name, "category", _counts(counts, summary.rows)

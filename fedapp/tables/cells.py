@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedapp.errors import FedappError, listed, suggestion
@@ -165,6 +166,7 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
     encoding = guess["encoding"] or "utf-8"
     text = io.TextIOWrapper(io.BytesIO(content), encoding)
     lines = [text.readline() for _ in range(HEAD_ROWS)]
+    line_ends = content.count(b"\n")
     del content, text
     # Quotes and escapes are those of RFC 4180, so only the delimiter is left to detect.
     sample = "".join(line[:400].rstrip("\n") + "\n" for line in lines if line.strip())
@@ -213,7 +215,29 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
             raise
     if not rows:
         raise FedappError(f"{path} has a header but no rows.")
-    return Cells(str(path), names, pa.Table.from_batches(batches).columns, delimiter)
+    cells = Cells(str(path), names, pa.Table.from_batches(batches).columns, delimiter)
+    if line_ends > skipped.line_num + rows:
+        _check_quotes(cells)
+    return cells
+
+
+def _check_quotes(cells: Cells) -> None:
+    """Two stray quotation marks make one cell of all the rows between them."""
+    for name, column in zip(cells.names, cells.columns, strict=True):
+        long = column.filter(pc.match_substring(column, "\n"))
+        lines, marks = (
+            pc.count_substring(long, part).to_numpy() for part in ("\n", cells.delimiter)
+        )
+        excess = marks - lines * (len(cells.names) - 1)
+        if (
+            len(cells.names) > 2
+            and (are_rows := (excess == 0) | ((excess > 0) & (lines > 2))).any()
+        ):
+            start = long[int(are_rows.argmax())].as_py().splitlines()[0][:30]
+            raise FedappError(
+                f"In column {name!r} of {cells.source}, a quotation mark before {start!r} takes "
+                "the next rows into one cell. Remove it."
+            )
 
 
 def distinct_names(cells: Cells, reading: Reading) -> list[str]:

@@ -23,6 +23,11 @@ _ID_HEADER = re.compile(
     r"(?i:(^|[^a-z])(id|uuid|mrn|ssn|name|surname|e-?mail|phone|address|unnamed)($|[^a-z]))"
     r"|[a-z](ID|Id|Name)$|(?i:^(index|(patient|customer|record|case|row).?(id|no|nr|number)\.?)$)"
 )
+# Under these headers even a few distinct values are persons, as in a table of repeat visits.
+_PERSON_HEADER = re.compile(
+    r"(?i)((first|last|full|family|given|sur)?.?name|e-?mail|phone|ssn|mrn|address|id"
+    r"|(patient|customer|person|subject|participant).?(id|no|nr|number|name)?)\.?"
+)
 
 
 @dataclass
@@ -52,7 +57,12 @@ class Typist:
                 recode.get(values.category_key(old), old) for old in coded.dictionary.to_pylist()
             ]
             text = pa.chunked_array([pa.array(new, pa.string()).take(coded.indices)])
-        return values.without(text, values.MISSING)
+        if self.known.get(key(name)) == "category":
+            return text  # the schema knows which spellings are categories
+        has_signs = pc.any(pc.equal(text, "+")).as_py()
+        return values.without(
+            text, [m for m in values.MISSING if not (has_signs and m in ("-", "--"))]
+        )
 
     def type(self, name: str, column: pa.ChunkedArray) -> Typed:
         wanted = self.known.get(key(name)) or self.forced.get(key(name))
@@ -61,7 +71,12 @@ class Typist:
         typed = (wanted != "date" and self._plain(name, column)) or self._parse(
             name, column, wanted
         )
-        if typed.numbers is not None and not wanted and _is_serial(name, typed.numbers):
+        if (
+            typed.kind == "number"
+            and typed.numbers is not None
+            and not wanted
+            and _is_serial(name, typed.numbers)
+        ):
             return Typed("identifier")
         return typed
 
@@ -121,7 +136,8 @@ class Typist:
             present = values.without(text, values.MAYBE_MISSING)
             self._refuse_strays(name, present.filter(np.isnan(days)).drop_null(), "dates")
             return Typed("date", days)
-        candidates = values.bare(distinct)
+        unit = values.shared_unit(distinct) if wanted or len(distinct) > FEW else ""
+        candidates = values.bare(distinct, unit)
         fits = {mark: values.matches(candidates, form) for mark, form in values.NUMBER.items()}
         shares = {mark: _share(fit) for mark, fit in fits.items()}
         best = max(shares, key=lambda mark: (shares[mark], mark == self.reading.decimal))
@@ -133,8 +149,8 @@ class Typist:
         if shares["point"] != shares["comma"]:
             self.marks.add(best)
         elif pc.any(pc.and_(fits[best], values.matches(candidates, "[.,]"))).as_py():
-            return Typed("number", undecided=values.bare(text))
-        return Typed("number", values.to_numbers(values.bare(text), best))
+            return Typed("number", undecided=values.bare(text, unit))
+        return Typed("number", values.to_numbers(values.bare(text, unit), best))
 
     def _refuse_strays(self, name: str, strays: pa.ChunkedArray, expected: str) -> None:
         if len(strays) and self.forced.get(key(name)) != "number":
@@ -162,25 +178,32 @@ def _share(flags: pa.ChunkedArray) -> float:
 
 def _text(name: str, text: pa.ChunkedArray) -> Typed:
     distinct = pc.utf8_lower(text.unique().drop_null()).unique()
-    repeats = (len(text) - text.null_count) / len(distinct)
+    count, repeats = len(distinct), (len(text) - text.null_count) / len(distinct)
     words = pc.mean(pc.count_substring(distinct, " ")).as_py() + 1
-    if len(distinct) > FEW and (
-        repeats < 2
-        or (len(distinct) > 100 and repeats < 10)
-        or words > 8
-        or _ID_HEADER.search(name)
-    ):
+    is_varied = repeats < (10 if count > 100 else 2) or words > 8
+    are_addresses = _share(values.matches(distinct, r"^\S+@\S+\.\w+$")) > 0.5
+    if (count > FEW and is_varied) or are_addresses or _is_headed_as_id(name, count):
         return Typed("identifier")
     return Typed("category", categories=values.to_categories(text))
 
 
-def _is_serial(name: str, numbers: Array) -> bool:
-    """Whole numbers that count the rows, or that their header calls an identifier."""
-    if len(numbers) <= FEW:
-        return False
-    if _ID_HEADER.search(name):
-        distinct = pd.unique(numbers[~np.isnan(numbers)])
-        return len(distinct) > FEW and bool((distinct % 1 == 0).all())
-    return bool(numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1) and bool(
-        (np.diff(numbers) == 1).all()
+def _is_headed_as_id(name: str, distinct: int) -> bool:
+    return distinct > (2 if _PERSON_HEADER.fullmatch(name) else FEW) and bool(
+        _PERSON_HEADER.fullmatch(name) or _ID_HEADER.search(name)
     )
+
+
+def _is_serial(name: str, numbers: Array) -> bool:
+    """Whole numbers that count the rows, have an id's header, or all have one great length."""
+    if numbers[0] % 1 > 0 or numbers[-1] % 1 > 0:
+        return False
+    if _is_headed_as_id(name, len(numbers)) or numbers[0] >= 1e8:
+        distinct = pd.unique(numbers[~np.isnan(numbers)])
+        are_long = (
+            len(distinct) > 2 and distinct.min() >= 1e8 and not np.ptp(np.log10(distinct) // 1)
+        )
+        return bool(
+            (are_long or _is_headed_as_id(name, len(distinct))) and not (distinct % 1).any()
+        )
+    is_count = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1 >= FEW
+    return bool(is_count and (np.diff(numbers) == 1).all())

@@ -12,7 +12,7 @@ from fedapp.arrays import Array
 from fedapp.tables.cells import key
 from fedapp.tables.schema import Schema
 from fedapp.tables.table import Table
-from fedapp.tables.values import MAYBE_MISSING, category_key
+from fedapp.tables.values import MAYBE_MISSING, MISSING, category_key
 
 LARGEST = 1e6  # of a standardised number, so that float32 can hold it
 RAREST = 0.003
@@ -102,9 +102,11 @@ def concatenate(parts: Sequence[Any]) -> Any:
 
 
 def positions_of(values: Sequence[str]) -> dict[str, int]:
-    """By category key. A word like "None" that is no category of its own means missing."""
+    """By category key. "None" or "-" means missing, unless it is a category of its own."""
     position = {category_key(value): index for index, value in enumerate(values)}
-    return dict.fromkeys(MAYBE_MISSING, position.get("", -1)) | position
+    return (
+        dict.fromkeys(map(category_key, MISSING + MAYBE_MISSING), position.get("", -1)) | position
+    )
 
 
 def recode(column: pd.Categorical | None, rows: Array, values: tuple[str, ...]) -> Array:

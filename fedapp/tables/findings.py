@@ -24,7 +24,8 @@ def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[st
             f"{listed(schema.classes, 30)}; if one is missing, list all in --classes."
         )
         return [*_columns(summaries, schema), rare]
-    found = [*_columns(summaries, schema), *_rows(summaries, schema)]
+    found = [*_telltale(summaries, are_virtual), *_columns(summaries, schema)]
+    found += _rows(summaries, schema, are_virtual)
     if len(summaries) > 1 and not are_virtual:
         found += [*_gaps(summaries, schema), *_one_site_only(summaries, schema), *_units(summaries)]
     return found
@@ -34,8 +35,9 @@ def _names(columns: list[str] | set[str]) -> str:
     return listed(map(repr, sorted(columns, key=key)))
 
 
-def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
-    used, everyone = set(map(key, schema.kinds)), summaries.values()
+def _telltale(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
+    """Real sites vote by their rows. The first virtual site speaks for the whole table."""
+    everyone = list(summaries.values())[: 1 if are_virtual else None]
     rows = sum(summary.rows for summary in everyone)
     for name in sorted({name for summary in everyone for name in summary.telltale}):
         if sum(summary.rows for summary in everyone if name in summary.telltale) > rows / 2:
@@ -43,18 +45,23 @@ def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
                 f"Column {name!r} all but gives away the label. If it is known only after the "
                 "outcome, leave it out with --drop."
             )
+
+
+def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
+    used, everyone = set(map(key, schema.kinds)), summaries.values()
     hidden = {name for summary in everyone for name in summary.identifiers if key(name) not in used}
     if hidden:
         yield (
             f"Left out as identifiers or free text: {_names(hidden)}. To use one, name it in "
-            "--categorical or --numeric."
+            "--categorical or --numeric. If one names persons with several rows, make it the "
+            "--id-column."
         )
     offered = {name for s in everyone for name in (*s.numbers.names, *s.categories, *s.empty)}
     if idle := {name for name in offered - hidden if key(name) not in used}:
         yield f"Left out as empty, constant, too rare or not asked for: {_names(idle)}."
 
 
-def _rows(summaries: Summaries, schema: Schema) -> Iterator[str]:
+def _rows(summaries: Summaries, schema: Schema, are_virtual: bool) -> Iterator[str]:
     classes = set(map(category_key, schema.classes))
     unlabelled = {site: summary.unlabelled_rows for site, summary in summaries.items()}
     rare = {
@@ -62,14 +69,17 @@ def _rows(summaries: Summaries, schema: Schema) -> Iterator[str]:
         - sum(n for name, n in summary.classes.items() if category_key(name) in classes)
         for site, summary in summaries.items()
     }
-    if count := sum(unlabelled.values()):
-        where = listed(f"{n} at {site}" for site, n in unlabelled.items() if n)
-        yield f"Rows without a label were left out: {count} ({where})."
+
+    def counted(rows: dict[str, int]) -> str:
+        where = listed(f"{n} at {site}" for site, n in rows.items() if n)
+        return str(sum(rows.values())) if are_virtual else where
+
+    if any(unlabelled.values()):
+        yield f"Rows without a label were left out: {counted(unlabelled)}."
     if any(rare.values()):
-        where = listed(f"{n} at {site}" for site, n in rare.items() if n)
         yield (
-            f"Some rows are of a class that their site did not name, being too rare there or not "
-            f"among --classes ({where}). They are left out unless it is one of the model's classes."
+            f"Rows whose class is too rare at their site, or not in --classes: {counted(rare)}. "
+            f"Only rows of the classes {listed(schema.classes)} are used."
         )
 
 

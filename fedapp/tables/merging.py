@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
-from fedapp.errors import FedappError, listed
+from fedapp.errors import FedappError, listed, suggestion
 from fedapp.tables.cells import key
 from fedapp.tables.limits import check_limit
 from fedapp.tables.numbers import merge_numbers
@@ -80,11 +80,16 @@ def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple
     for summary in summaries.values():
         counts.update(summary.classes)
     classes = _union(Counter(declared) if declared else counts)
+    named, wanted = ({category_key(name): name for name in names} for names in (counts, classes))
+    if (unseen := wanted.keys() - named) and (unused := named.keys() - wanted):
+        typo = wanted[min(unseen)]
+        hint = suggestion(typo, [named[name] for name in unused])
+        raise FedappError(f"No site reports the class {typo!r} of --classes. {hint}")
     if len(classes) < 2:
         raise FedappError(
             f"The label {label!r} needs two classes, but has only one class or none: "
-            f"{listed(classes) or 'no site could name a class'}. Check --label. If a class is "
-            "too rare for any site to name, list all in --classes."
+            f"{listed(classes) or 'no site could name one'}. Check --label. A site names only "
+            "classes with min-count rows, so for small sites list all in --classes."
         )
     check_limit("classes", len(classes), f"The label {label!r}", "Group them with --recode.")
     return classes

@@ -9,11 +9,11 @@ from msgspec import Struct
 from fedapp.arrays import Array
 from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
+from fedapp.tables.telltale import telltale_columns
 
 MOST_GROUPS = 96
 _HALF_OCTAVES = 2.0 ** (np.arange(-24, 72) / 2)
 GRID = np.concatenate([-_HALF_OCTAVES[::-1], [0], _HALF_OCTAVES])
-TELLTALE_ROWS = (50, 20_000)
 
 
 class Numbers(Struct, frozen=True):
@@ -60,45 +60,57 @@ Summaries = Mapping[str, Summary]  # by site
 
 
 def summarise(table: Table, split: Split, min_count: int) -> Summary:
-    """Nothing in the result rests on fewer than `min_count` rows."""
+    """Nothing in the result rests on fewer than `min_count` rows or, if they are known, persons."""
     rows = np.sort(np.concatenate([split.training, split.validation]))
+    persons = _persons(table, rows)
     return Summary(
         training_rows=len(split.training),
         validation_rows=len(split.validation),
         test_rows=len(split.test),
         # Sites that share a table leave its unlabelled rows to the one with its first row.
         unlabelled_rows=table.unlabelled * (0 in rows or 0 in split.test),
-        classes=_frequent(table.labels, table, rows, min_count),
-        numbers=_numbers(table, rows, min_count),
+        classes=_frequent(table.labels, rows, persons, min_count),
+        numbers=_numbers(table, rows, persons, min_count),
         dates=sorted(table.dates),
         categories={
-            name: _frequent(text, table, rows, min_count) for name, text in table.texts.items()
+            name: _frequent(text, rows, persons, min_count) for name, text in table.texts.items()
         },
         empty=list(table.empty),
         identifiers=list(table.identifiers),
-        telltale=_telltale(table, rows),
+        telltale=telltale_columns(table, rows),
     )
 
 
-def _frequent(column: pd.Categorical, table: Table, rows: Array, min_count: int) -> dict[str, int]:
-    """Where persons are known, a name needs that many of them, however many rows each has."""
+def _persons(table: Table, rows: Array) -> Array | None:
+    """A number for each row's person. A row without an id is a person of its own."""
+    if table.persons is None:
+        return None
+    codes = table.persons.codes[rows].astype(np.int64)
+    return np.where(codes < 0, -1 - rows, codes)
+
+
+def _frequent(
+    column: pd.Categorical, rows: Array, persons: Array | None, min_count: int
+) -> dict[str, int]:
     codes, names = column.codes[rows].astype(np.int64) + 1, ["", *column.categories.values]
     counts = support = np.bincount(codes)
-    if table.persons is not None:
-        persons = table.persons.codes[rows].astype(np.int64)
-        persons = np.where(persons < 0, -1 - rows, persons)
+    if persons is not None:
         support = np.bincount(np.unique(persons * len(names) + codes) % len(names))
     return {names[code]: int(counts[code]) for code in np.flatnonzero(support >= min_count)}
 
 
-def _numbers(table: Table, rows: Array, min_count: int) -> Numbers:
+def _numbers(table: Table, rows: Array, persons: Array | None, min_count: int) -> Numbers:
     columns = len(table.number_names)
     groups = int(np.clip(len(rows) // min_count, 1, MOST_GROUPS))
     count, mean, variance = np.zeros(columns, np.int64), np.zeros(columns), np.zeros(columns)
     means, sizes = np.zeros((columns, groups + 1)), np.zeros((columns, groups + 1), np.int32)
     for span, block in table.number_blocks(np.arange(columns), rows):
+        filled = (~np.isnan(block)).sum(axis=1)
+        if persons is not None:
+            block = pd.DataFrame(block.T).groupby(persons).first().to_numpy().T.copy()
         block.sort(axis=1)
         present = (~np.isnan(block)).sum(axis=1, keepdims=True)
+        _rein_in(block, present, min_count)
         median = np.nan_to_num(np.take_along_axis(block, np.maximum(present - 1, 0) // 2, axis=1))
         offsets = np.nan_to_num(block - median, copy=False)
         others = np.count_nonzero(offsets, axis=1, keepdims=True)
@@ -108,13 +120,21 @@ def _numbers(table: Table, rows: Array, min_count: int) -> Numbers:
         offsets *= present > 0
         shift = offsets.sum(axis=1, keepdims=True) / np.maximum(present, 1)
         squares = np.square(offsets).sum(axis=1, keepdims=True) / np.maximum(present, 1)
-        count[span] = present[:, 0]
+        count[span] = filled * (present[:, 0] > 0)
         mean[span] = ((median + shift) * (present > 0))[:, 0]
         variance[span] = np.maximum(squares - shift**2, 0)[:, 0]
         centres, sizes[span] = _groups(offsets, present, groups, min_count)
         means[span] = (median + centres) * (sizes[span] > 0)
     means, sizes = _merge_ties(means, sizes)
     return Numbers(table.number_names, count, mean, variance, means, sizes)
+
+
+def _rein_in(block: Array, present: Array, min_count: int) -> None:
+    """Clip sorted values that lie far beyond all but a few, as a mean would give them away."""
+    ends = np.hstack([np.full_like(present, min_count - 1), present - min_count])
+    low, high = np.take_along_axis(block, ends.clip(0, block.shape[1] - 1), axis=1).T[..., None]
+    reach = np.where(present >= 2 * min_count, 3 * (high - low), np.inf)
+    np.clip(block, np.fmax(low - reach, -np.inf), np.fmin(high + reach, np.inf), out=block)
 
 
 def _groups(offsets: Array, present: Array, most: int, min_count: int) -> tuple[Array, Array]:
@@ -144,35 +164,3 @@ def _merge_ties(means: Array, sizes: Array) -> tuple[Array, Array]:
     merged.flat[cell[starts]] = means[starts]
     totals = np.bincount(cell.ravel(), sizes.ravel(), merged.size)
     return merged, totals.reshape(shape).astype(np.int32)
-
-
-def _telltale(table: Table, rows: Array) -> list[str]:
-    """Columns that alone account for nearly all of the label's variation."""
-    fewest, most = TELLTALE_ROWS
-    rows = rows[:: 1 + len(rows) // most]
-    _, labels, totals = np.unique(table.labels.codes[rows], return_inverse=True, return_counts=True)
-    if (errors_of_guessing := len(rows) - totals.max()) < fewest / 2:
-        return []
-    found = []
-    for name, text in table.texts.items():
-        cells = (text.codes[rows].astype(np.intp) + 1) * len(totals) + labels
-        counts = np.bincount(cells, minlength=(len(text.categories) + 1) * len(totals))
-        counts = counts.reshape(-1, len(totals))
-        right = counts.max(axis=1)[counts.sum(axis=1) > 1].sum()
-        if len(rows) - right <= 0.05 * errors_of_guessing:
-            found.append(name)
-    by_class = np.argsort(labels, kind="stable")
-    starts = np.cumsum(totals) - totals
-    for span, block in table.number_blocks(np.arange(len(table.number_names)), rows[by_class]):
-        # Classes whose central ranges do not overlap are told apart by thresholds.
-        block = np.nan_to_num(block, nan=-np.finfo(float).max)
-        for start, total in zip(starts, totals, strict=True):
-            block[:, start : start + total].sort(axis=1)
-        low, high = block[:, starts + totals // 50], block[:, starts + totals - 1 - totals // 50]
-        apart: Array = np.asarray(
-            (np.sort(high, axis=1)[:, :-1] < np.sort(low, axis=1)[:, 1:]).all(axis=1)
-        )
-        found += [
-            name for name, tells in zip(table.number_names[span], apart, strict=True) if tells
-        ]
-    return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import date
 from decimal import Decimal
 from functools import lru_cache
 
@@ -34,6 +35,7 @@ _TIME = r"([ T,]+\d{1,2}:\d{2}.*)?$"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"^\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
 _YEAR_LAST = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](?:\d{4}|\d{2})"
+_SHORT_YEAR = r"^((?:\d{1,2}[-/. ]+\w+|[A-Za-z]+\.? \w+)[-/., ]+)(\d{2})((?:[ T,].*)?)$"
 _NAMED_MONTH = rf"^(\d{{1,2}}\.?[ -]{_MONTH}|{_MONTH} \d{{1,2}})(st|nd|rd|th)?,?[ -]\d{{2,4}}"
 DATE = rf"(?i)({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}"
 
@@ -61,8 +63,17 @@ def matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(text, pattern)
 
 
-def bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers without their currency or per cent sign, in the keyboard's characters."""
+def shared_unit(text: pa.ChunkedArray) -> str:
+    """The one unit, as in "72 kg", that follows the numbers, if there is just one."""
+    units = pc.extract_regex(text, r"^[-+\d., ]*\d ?(?P<unit>[\pL°][\pL\pN/°]*)$").drop_null()
+    found = pc.struct_field(units, 0).unique()
+    return str(found[0].as_py()) if len(found) == 1 else ""
+
+
+def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
+    """Numbers without their unit, currency or per cent sign, in the keyboard's characters."""
+    if unit:
+        text = pc.replace_substring_regex(text, f" ?{unit}$", "")
     signed = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
     bracketed = pc.replace_substring_regex(signed, r"^\((.*\d.*)\)$", r"-\1")
     return pc.replace_substring_regex(bracketed, rf"[{_SPACES}]?{_UNITS}[{_SPACES}]?", "")
@@ -84,13 +95,22 @@ def as_floats(column: pa.ChunkedArray) -> Array:
 def to_days(text: pa.ChunkedArray, order: str, where: str) -> Array:
     """Dates as days since 1970. Any that the calendar lacks become NaN."""
     coded = text.combine_chunks().dictionary_encode()
-    distinct = coded.dictionary.to_pandas()
+    distinct = _with_centuries(coded.dictionary.to_pandas())
     days = _days(distinct, "ISO8601")
     if len(others := distinct[days.isna()]):
         year_first = others.str.match(_YEAR_FIRST)
         days = days.fillna(_days(others[year_first], "mixed"))
         days = days.fillna(_days(others[~year_first], "mixed", _is_day_first(others, order, where)))
     return as_floats(pa.chunked_array([pa.array(days, pa.float64()).take(coded.indices)]))
+
+
+def _with_centuries(dates: pd.Series) -> pd.Series:
+    """A two-digit year is in the past, unless no year in the column is over ten years ahead."""
+    parts = dates.str.extract(_SHORT_YEAR).dropna()
+    years, now = parts[1].astype(int), date.today().year % 100
+    latest = now if (years > now + 10).any() else now + 10
+    whole = (years + np.where(years > latest, 1900, 2000)).astype(str)
+    return dates.mask(dates.index.isin(parts.index), parts[0] + whole + parts[2])
 
 
 def _days(dates: pd.Series, form: str, day_first: bool = False) -> pd.Series:
