@@ -1,6 +1,6 @@
 """Timing whole processes, and printing Markdown tables."""
 
-import os
+import re
 import subprocess
 import tempfile
 import time
@@ -37,23 +37,26 @@ def measure(*command, cwd=ROOT):
             stdout=output,
             stderr=subprocess.STDOUT,
         )
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        while process.poll() is None:
+            with suppress(OSError, TypeError):  # it may have just ended
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max(peak, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024)
             if time.monotonic() - looked > 0.5:
                 with suppress(psutil.NoSuchProcess):
                     family |= set(process.children(recursive=True))
                     alive = [member for member in (process, *family) if member.is_running()]
                     peak = max(peak, sum(member.memory_info().rss for member in alive))
                 looked = time.monotonic()
-            time.sleep(0.005)
+            time.sleep(0.01)
         seconds = time.monotonic() - started
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         output.seek(0)
         printed = output.read()
-    if ended[1]:
+    if process.returncode:
         raise RuntimeError(f"{command} failed:\n{printed}")
-    return Timing(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e6, printed)
+    return Timing(seconds, peak / 1e6, printed)
 
 
 def header(*names):

@@ -1,6 +1,7 @@
 """A trained model, which scores raw rows."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from fedapp import files
 from fedapp.arrays import Array
@@ -24,6 +26,8 @@ from fedapp.tables.table import Table
 
 if TYPE_CHECKING:
     from fedapp.learning.mlp import MLP
+
+BLOCK_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,17 @@ class Model:
         return self._probabilities(table)
 
     def _probabilities(self, table: Table) -> Array:
-        features = Encoder(self.schema).encode(table, np.arange(table.rows))
-        return np.exp(self.layers.log_probabilities(features))
+        encoder = Encoder(self.schema)
+
+        def block(rows: Array) -> Array:
+            return np.exp(self.layers.log_probabilities(encoder.encode(table, rows)))
+
+        if table.rows <= BLOCK_ROWS:
+            return block(np.arange(table.rows))
+        # NumPy works outside the interpreter's lock, and whole blocks keep the cores busiest.
+        blocks = np.array_split(np.arange(table.rows), table.rows // BLOCK_ROWS + 1)
+        with threadpool_limits(1), ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return np.concatenate(list(pool.map(block, blocks)))
 
     def _unseen(self, table: Table) -> dict[str, int]:
         texts, rows = {key(name): text for name, text in table.texts.items()}, np.arange(table.rows)

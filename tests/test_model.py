@@ -133,3 +133,11 @@ def test_a_model_from_a_file_without_a_header_scores_rows_without_a_label(cli, h
     CLEAN.drop(columns="outcome").to_csv("new.csv", index=False, header=header)
     model = fedapp.load("a")
     np.testing.assert_array_equal(model.predict_proba("new.csv"), model.predict_proba(CLEAN))
+
+
+def test_a_long_file_is_scored_in_order_by_several_threads(folder, tmp_path, monkeypatch):
+    CLEAN.to_csv(path := tmp_path / "long.csv", index=False)
+    expected = fedapp.load(folder).predict_proba(path)
+    monkeypatch.setattr("fedapp.model.BLOCK_ROWS", 30)
+    monkeypatch.setattr("fedapp.tables.reading.LONG", 30)
+    np.testing.assert_allclose(fedapp.load(folder).predict_proba(path), expected, atol=1e-6)

@@ -21,7 +21,7 @@ from fedapp.tables.limits import check_limit
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 HEAD_ROWS = 50
 SMALLER = "Use a sample of the rows, or fewer columns."
 
@@ -163,7 +163,7 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
     with open_bytes() as file:
         content = file.read()
     guess = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)
-    encoding = guess["encoding"] or "utf-8"
+    encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")  # Arrow's own, so no copy
     text = io.TextIOWrapper(io.BytesIO(content), encoding)
     lines = [text.readline() for _ in range(HEAD_ROWS)]
     line_ends = content.count(b"\n")
@@ -173,38 +173,33 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     delimiter = (dialect and dialect.delimiter) or ","
     names, start = _header(path, list(csv.reader(lines, delimiter=delimiter)), reading)
-    _check_size(path, 0, len(names))
+    _check_size(path, line_ends - start, len(names))
+    skipped = csv.reader(lines, delimiter=delimiter)
+    for _ in range(start):
+        next(skipped)
+    ragged: list[pa.csv.InvalidRow] = []
 
-    def judge_ragged(row: pa.csv.InvalidRow) -> str:
+    def note_ragged(row: pa.csv.InvalidRow) -> str:
         if row.text.strip(f' \t"{delimiter}'):
             ragged.append(row)
         return "error" if ragged else "skip"
 
-    ragged: list[pa.csv.InvalidRow] = []
     positions = [str(position) for position in range(len(names))]
-    skipped = csv.reader(lines, delimiter=delimiter)
-    for _ in range(start):
-        next(skipped)
-    batches, rows = [], 0
+    layout = pa.csv.ReadOptions(
+        column_names=positions,
+        skip_rows=skipped.line_num,
+        encoding=encoding,
+        block_size=max(1 << 22, len(names) << 13),
+        use_threads=False,  # they save little, and Arrow would lose count of the lines
+    )
+    syntax = pa.csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=True, invalid_row_handler=note_ragged
+    )
+    as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string()))
+    table = pa.table({})
     try:
         with open_bytes() as file:
-            for batch in pa.csv.open_csv(
-                file,
-                pa.csv.ReadOptions(
-                    column_names=positions,
-                    skip_rows=skipped.line_num,
-                    encoding=encoding,
-                    block_size=max(1 << 22, len(names) << 13),
-                    use_threads=False,
-                ),
-                pa.csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge_ragged
-                ),
-                pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-            ):
-                batches.append(batch)
-                rows += batch.num_rows
-                _check_size(path, rows, len(names))
+            table = pa.csv.read_csv(file, layout, syntax, as_text)
     except pa.ArrowInvalid as error:
         if ragged:
             raise FedappError(
@@ -213,10 +208,10 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
             ) from None
         if "Empty CSV" not in str(error):
             raise
-    if not rows:
+    if not table.num_rows:
         raise FedappError(f"{path} has a header but no rows.")
-    cells = Cells(str(path), names, pa.Table.from_batches(batches).columns, delimiter)
-    if line_ends > skipped.line_num + rows:
+    cells = Cells(str(path), names, table.columns, delimiter)
+    if line_ends > skipped.line_num + table.num_rows:
         _check_quotes(cells)
     return cells
 

@@ -115,8 +115,10 @@ class Typist:
                 return None
         if not (finite := np.isfinite(numbers)).any():
             return Typed("empty")
-        if is_text and pc.any(pc.match_substring(column, ".")).as_py():
-            head = column.slice(0, 1000)
+        head = column.slice(0, 1000)
+        if is_text and any(
+            pc.any(pc.match_substring(part, ".")).as_py() for part in (head, column)
+        ):
             if pc.all(values.matches(head, values.NUMBER["comma"]), min_count=0).as_py():
                 return None
             self.marks.add("point")

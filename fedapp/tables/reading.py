@@ -1,6 +1,7 @@
 """From a file's cells to a table, for training or for prediction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ from fedapp.errors import FedappError, listed, suggestion
 from fedapp.settings import Reading
 from fedapp.tables import values
 from fedapp.tables.cells import Cells, distinct_names, key, read_cells
-from fedapp.tables.columns import FEW, Kind, Typist
+from fedapp.tables.columns import FEW, Kind, Typed, Typist
 from fedapp.tables.limits import check_limit
 from fedapp.tables.table import Table
+
+LONG = 100_000
 
 
 class Columns:
@@ -123,13 +126,25 @@ def unlabelled_table(
     return _features(columns, Typist(cells, reading, known)), kept
 
 
+def _typed(columns: Columns, typist: Typist) -> Iterator[tuple[str, Typed]]:
+    """Prediction types long columns a few at a time. Training would rather save the memory."""
+    is_long = columns.rows > LONG
+
+    def type_one(column: str) -> tuple[str, Typed]:
+        typed = typist.type(columns.names[column], columns.cells.pop(column))
+        if is_long:
+            pa.default_memory_pool().release_unused()
+        return columns.names[column], typed
+
+    with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
+        yield from (pool.map if is_long and typist.known else map)(type_one, sorted(columns.cells))
+
+
 def _features(columns: Columns, typist: Typist) -> Table:
     numbers = np.empty((len(columns.cells), columns.rows))  # rows never written cost no memory
     number_names: list[str] = []
     texts, undecided, kinds = {}, {}, {}
-    for column in sorted(columns.cells):
-        name = columns.names[column]
-        typed = typist.type(name, columns.cells.pop(column))
+    for name, typed in _typed(columns, typist):
         kinds[name] = typed.kind
         if typed.categories is not None:
             texts[name] = typed.categories
@@ -142,8 +157,6 @@ def _features(columns: Columns, typist: Typist) -> Table:
             else:
                 numbers[len(number_names)] = typed.numbers
             number_names.append(name)
-        if columns.rows > 100_000:
-            pa.default_memory_pool().release_unused()
     for position, text in undecided.items():
         numbers[position] = typist.settle(number_names[position], text)
 
