@@ -16,7 +16,9 @@ import numpy as np
 from benchmarks.measure import ROOT, header, measure, row
 from fedapp.engines.local import run_locally
 from fedapp.federation.simulated import load_tables
-from fedapp.settings import Holdout, read_toml
+from fedapp.learning.layers import Layers
+from fedapp.randomness import generator
+from fedapp.settings import Holdout, Network, read_toml
 from fedapp.tables.datasets import settings_for
 from fedapp.tables.encoding import Encoder, recode
 from fedapp.tables.splits import hold_out
@@ -41,7 +43,7 @@ def settings_of(data, clients, strategy, cycles):
 
 
 def write_rows(settings, path):
-    """Our own training and test rows, as we encode them, for the peers."""
+    """Our own training and test rows, as we encode them, and our first weights, for the peers."""
     (table,) = (tables := load_tables(settings)).values()
     schema = run_locally(tables, replace(settings, cycles=1), lambda _: None).schema
     split, arrays = hold_out(table, np.arange(table.rows), settings.part(Holdout)), {}
@@ -51,7 +53,9 @@ def write_rows(settings, path):
     ):
         arrays[f"x{suffix}"] = Encoder(schema).encode(table, rows)[:]
         arrays[f"y{suffix}"] = recode(table.labels, rows, schema.classes)
-    np.savez(path, **arrays)
+    layers = Layers(schema.inputs, len(schema.classes), settings.part(Network))
+    layers.initialise(generator(settings.seed, "weights"))
+    np.savez(path, start=layers.weights, **arrays)
 
 
 def stock_command(settings, rows):

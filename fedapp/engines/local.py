@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.common import (
     Code,
@@ -15,12 +17,13 @@ from flwr.common import (
     NDArrays,
     Parameters,
     Status,
-    ndarrays_to_parameters,
+    ndarray_to_bytes,
     parameters_to_ndarrays,
 )
 from flwr.serverapp import Grid
 
 from fedapp.arithmetic import one_thread
+from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
@@ -66,8 +69,18 @@ class LocalLink:
             self._decoded = call.parameters, parameters_to_ndarrays(call.parameters)
         if isinstance(call, FitIns):
             weights, rows, metrics = client.fit(self._decoded[1], call.config)
-            return FitRes(OK, ndarrays_to_parameters(weights), rows, metrics)
+            return FitRes(OK, Parameters(list(map(_npy, weights)), "numpy.ndarray"), rows, metrics)
         return EvaluateRes(OK, *client.evaluate(self._decoded[1], call.config))
+
+
+def _npy(array: Array) -> bytes:
+    """What `ndarrays_to_parameters` gives, with one copy in place of three."""
+    return b"".join([_npy_header(array.shape, array.dtype), array.data])
+
+
+@lru_cache(maxsize=1)
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    return ndarray_to_bytes(blank := np.empty(shape, dtype))[: -blank.nbytes]
 
 
 class LocalGrid(Grid):

@@ -1,5 +1,6 @@
 """A site: the one client that every engine runs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -63,8 +64,8 @@ class SiteClient(NumPyClient):
             previous = parameters[0] if visit.previous is None else visit.previous
             judged = self._validate(site, previous) if visit.cycle > 1 else Tally()
             weights, steps = self.visit(site, parameters[0], visit.cycle, config)
-        if not np.isfinite(weights).all():
-            raise DivergedError
+            if not math.isfinite(weights @ weights):
+                raise DivergedError
         if privacy.secure_aggregation:
             if np.abs(weights).max() > WEIGHT_RANGE:
                 raise RefusalError(
@@ -180,6 +181,6 @@ class SiteClient(NumPyClient):
         if greeting.privacy.hides("scores") or len(rows) < self.min_count(greeting):
             return Tally()
         result = tally(site.predict(weights, rows), rows.labels)
-        if not np.isfinite(result.loss):
+        if not math.isfinite(result.loss):
             raise DivergedError
         return result

@@ -1,8 +1,12 @@
 """The network as a torch module."""
 
+from functools import cached_property
+
+import numpy as np
 import torch
 from torch import nn
 
+from fedapp.arrays import Array
 from fedapp.learning.layers import Layers
 
 
@@ -23,6 +27,13 @@ class MLP(nn.Module):
             linear.weight = nn.Parameter(torch.from_numpy(matrix))
             linear.bias = nn.Parameter(torch.from_numpy(bias))
             self.linears.append(linear)
+
+    @cached_property
+    def adam_memory(self) -> tuple[Array, list[list[torch.Tensor]]]:
+        """Room for both moments and the step count, which each visit takes over from the last."""
+        memory = np.zeros(2 * len(self.weights) + 1, np.float32)
+        first, second, count = torch.from_numpy(memory).split(len(self.weights))
+        return memory, [[first], [second], [], [count[0]]]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         *hidden, last = self.linears

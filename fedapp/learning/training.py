@@ -33,19 +33,18 @@ class Optimizer:
             self.pull = self.weights * -proximal_mu + (0 if self.pull is None else self.pull)
         self.is_adam, self.steps = recipe.optimizer == "adam", 0
         if self.is_adam:
-            self.moments = [torch.zeros_like(self.weights)], [torch.zeros_like(self.weights)]
-            self.count = np.zeros((), np.float32)
-            self.counts = [torch.from_numpy(self.count)]
+            self.memory, self.state = model.adam_memory
+            self.memory.fill(0)
 
     def step(self, rate: float) -> None:
         self.steps += 1
         if self.pull is not None:
             self.gradient.add_(self.pull)
         if self.is_adam:
-            self.count.fill(self.steps)
+            self.memory[-1] = self.steps
             # The kernel of torch.optim.Adam(fused=True), whose wrapper costs more than a step.
             torch._fused_adam_(
-                [self.weights], [self.gradient], *self.moments, [], self.counts,
+                [self.weights], [self.gradient], *self.state,
                 lr=rate, beta1=0.9, beta2=0.999, weight_decay=self.decay, eps=1e-8,
                 amsgrad=False, maximize=False,
             )  # fmt: skip
@@ -86,7 +85,7 @@ def batches(
     for _ in range(recipe.local_epochs):
         order = rng.permutation(len(rows))
         for chunk in chunks(len(rows), width, multiple=size):
-            inputs, labels = rows.inputs[order[chunk]], rows.labels[order[chunk]]
+            inputs, labels = rows.inputs[chosen := order[chunk]], rows.labels[chosen]
             for start in range(0, len(labels), size):
                 yield inputs[start : start + size], labels[start : start + size]
 

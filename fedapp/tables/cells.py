@@ -162,7 +162,8 @@ def _read_delimited(path: Path, reading: Reading) -> Cells:
     open_bytes = _opener(path)
     with open_bytes() as file:
         content = file.read()
-    guess = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=ENCODINGS)
+    telling = 1000 if content.isascii() else len(content)  # an accent may come in the last line
+    guess = chardet.detect(content, max_bytes=telling, include_encodings=ENCODINGS)
     encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")  # Arrow's own, so no copy
     text = io.TextIOWrapper(io.BytesIO(content), encoding)
     lines = [text.readline() for _ in range(HEAD_ROWS)]

@@ -32,6 +32,8 @@ def build(config, weights=None):
         model.load_state_dict(
             dict(zip(model.state_dict(), map(torch.tensor, weights), strict=True))
         )
+    else:
+        nn.utils.vector_to_parameters(data["start"], model.parameters())
     return model
 
 
