@@ -61,6 +61,7 @@ def test_plain_flwr_run_from_a_second_checkout(cli, tmp_path):
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "0",
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(free_port()),
         "FLWR_LOCAL_CONTROL_API_PORT": str(free_port()),
+        "FLWR_LOG_LEVEL": "INFO",
         "UV_OFFLINE": "1",
     }
 

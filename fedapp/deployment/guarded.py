@@ -101,8 +101,13 @@ class GuardedClient(SiteClient):
         """The site's own copy has the exact results, even where they may not leave."""
         compute = partial(super().verdict, site, weights, request)
         verdict = self._within_budget(site, "verdict", Verdict, compute)
-        is_exact = verdict.federated.confusion.cells.size
-        self._keep(site, weights, verdict if is_exact else site.examine(weights, request.alone, 1))
+        if verdict.federated.confusion.cells.size:
+            self._keep(site, weights, verdict)
+            return verdict
+        try:
+            self._keep(site, weights, site.examine(weights, request.alone, 1))
+        except Exception:  # that it failed would itself say something about the rows
+            log.exception("Failed to write this site's copy of the model.")
         return verdict
 
     def _check_terms(self, greeting: Greeting) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from flwr.app import Context
 from flwr.client import Client
+from flwr.common import GetPropertiesIns
 from flwr.serverapp import Grid, ServerApp
 
 from fedapp.engines.conduct import conduct
@@ -41,9 +42,10 @@ def main(grid: Grid, context: Context) -> None:
         settings = replace(settings, out=str(folder))
 
         def run(checkpoints: Checkpoints) -> Run:
-            sites = (_simulated_sites if settings.data else _real_sites)(
-                grid, settings, events.watch
-            )
+            if settings.data:
+                sites = _simulated_sites(grid, settings)
+            else:
+                sites = _real_sites(grid, settings, events.watch)
             return federate(sites, settings, events.watch, checkpoints)
 
         conduct(settings, events.watch, run)
@@ -92,14 +94,14 @@ def _real_sites(grid: Grid, settings: Settings, watch: Watcher) -> Sites:
     return Sites(link, {node: name for name, node in roster.items()}, settings.quorum, notify)
 
 
-def _simulated_sites(grid: Grid, settings: Settings, _: Watcher) -> Sites:
-    """The engine registers its nodes while the server is already running."""
-    nodes: set[int] = set()
-    while not nodes or nodes != set(grid.get_node_ids()):
-        nodes = set(grid.get_node_ids())
-        time.sleep(0.2)
-    # Simulated sites queue for Ray's workers, so one may have to wait for all the others.
-    link = GridLink(grid, settings.site_timeout * len(nodes), poll_seconds=0.01)
+def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
+    """The engine registers its nodes while the server runs, and has all once any replies."""
+    while not (nodes := list(grid.get_node_ids())):
+        time.sleep(0.05)
+    link = GridLink(grid, settings.site_timeout, poll_seconds=0.01)
+    link.exchange(dict.fromkeys(nodes, GetPropertiesIns({})), lambda *_: None)
+    nodes = list(grid.get_node_ids())
+    link.seconds *= len(nodes)  # sites queue for Ray's workers, so one may wait for all others
     return Sites(link, dict.fromkeys(nodes, ""))
 
 

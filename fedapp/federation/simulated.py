@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from flwr.common import Config
+from flwr.common import Config, Scalar
 
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.federation.client import Holding, SiteClient
@@ -31,6 +31,10 @@ class SimulatedClient(SiteClient):
     """A site that can reach the others' rows, as the pooled baseline needs."""
 
     everyone: list["SimulatedClient"]
+
+    def get_properties(self, config: Config) -> dict[str, Scalar]:
+        """An empty call asks only whether the engine is up."""
+        return super().get_properties(config) if config else {}
 
     def summary(self, greeting: Greeting) -> Summary:
         """A virtual site may have too few rows or classes to notice a telltale column."""
