@@ -253,10 +253,11 @@ def test_a_run_outlives_its_command_and_resumes_after_its_coordinator(live, undi
 
 
 def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
-    live.submit("quorum", *RUN, "--quorum", 2, "--site-timeout", 4)
+    live.submit("quorum", *RUN, "--drop", "wieght", "--quorum", 2, "--site-timeout", 4)
     live.wait_for("train", "Cycle 2,")
     live.processes["vienna"].terminate()
     assert "Going on without vienna" in live.finish()
+    assert "No site offers 'wieght'" in live.log("train")
     missed = metrics_of(live.folder / "quorum")["missed-cycles"]
     assert list(missed) == ["vienna"]
     assert missed["vienna"] == list(range(missed["vienna"][0], 11))

@@ -24,7 +24,7 @@ from fedapp.learning.recipe import (
 from fedapp.randomness import generator
 from fedapp.settings import Holdout, Network, Privacy, Recipe, Settings
 from fedapp.tables.cells import key
-from fedapp.tables.findings import findings
+from fedapp.tables.findings import findings, idle_drops
 from fedapp.tables.merging import check_label_spellings, merge
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summaries
@@ -53,6 +53,8 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     sites.enrol(state)
     schema = unpack(state.plan, messages.Plan).schema
     found = findings(summaries, schema, are_virtual)
+    if not settings.data:  # in a simulation, reading the files has checked this already
+        found += list(idle_drops(summaries, settings.drop))
     for finding in found:
         watch(Progress(f"Note: {finding}", is_notice=True))
     layers = Layers(schema.inputs, len(schema.classes), settings.part(Network))

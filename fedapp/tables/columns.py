@@ -15,19 +15,11 @@ from fedapp.errors import FedappError
 from fedapp.settings import Reading
 from fedapp.tables import values
 from fedapp.tables.cells import Cells, key
+from fedapp.tables.identifiers import is_id_header, numbers_identify, text_identifies
+from fedapp.tables.values import FEW, share
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
-FEW = 20  # a column with no more distinct values is neither an identifier nor free text
 MOSTLY = 0.9
-_ID_HEADER = re.compile(
-    r"(?i:(^|[^a-z])(id|uuid|mrn|ssn|name|surname|e-?mail|phone|address|unnamed)($|[^a-z]))"
-    r"|[a-z](ID|Id|Name)$|(?i:^(index|(patient|customer|record|case|row).?(id|no|nr|number)\.?)$)"
-)
-# Under these headers even a few distinct values are persons, as in a table of repeat visits.
-_PERSON_HEADER = re.compile(
-    r"(?i)((first|last|full|family|given|sur)?.?name|e-?mail|phone|ssn|mrn|address|id"
-    r"|(patient|customer|person|subject|participant).?(id|no|nr|number|name)?)\.?"
-)
 
 
 @dataclass
@@ -68,17 +60,11 @@ class Typist:
         wanted = self.known.get(key(name)) or self.forced.get(key(name))
         if wanted == "category":
             return Typed("category", categories=values.to_categories(self.clean(name, column)))
-        typed = (wanted != "date" and self._plain(name, column)) or self._parse(
-            name, column, wanted
-        )
-        if (
-            typed.kind == "number"
-            and typed.numbers is not None
-            and not wanted
-            and _is_serial(name, typed.numbers)
-        ):
-            return Typed("identifier")
-        return typed
+        plain = None if wanted == "date" else self._plain(name, column)
+        typed = plain or self._parse(name, column, wanted)
+        if wanted or typed.kind != "number" or typed.numbers is None:
+            return typed
+        return Typed("identifier") if numbers_identify(name, typed.numbers) else typed
 
     def settle(self, name: str, text: pa.ChunkedArray) -> Array:
         """Read numbers that both decimal marks fit, once every other column has been seen."""
@@ -132,7 +118,7 @@ class Typist:
         if not len(distinct):
             return Typed("empty") if wanted or text.null_count == len(text) else _text(name, text)
         dates = values.matches(distinct, values.DATE)
-        if wanted == "date" or _share(dates) >= MOSTLY:
+        if wanted == "date" or share(dates) >= MOSTLY:
             dated = pc.if_else(pc.is_in(text, distinct.filter(dates).combine_chunks()), text, None)
             days = values.to_days(dated, self.reading.date_order, self._where(name))
             present = values.without(text, values.MAYBE_MISSING)
@@ -141,11 +127,11 @@ class Typist:
         unit = values.shared_unit(distinct) if wanted or len(distinct) > FEW else ""
         candidates = values.bare(distinct, unit)
         fits = {mark: values.matches(candidates, form) for mark, form in values.NUMBER.items()}
-        shares = {mark: _share(fit) for mark, fit in fits.items()}
+        shares = {mark: share(fit) for mark, fit in fits.items()}
         best = max(shares, key=lambda mark: (shares[mark], mark == self.reading.decimal))
         if shares[best] < 1:
-            is_mostly_numbers = _share(pc.or_(*fits.values())) >= MOSTLY and len(distinct) > FEW
-            if not wanted and (not is_mostly_numbers or _ID_HEADER.search(name)):
+            is_mostly_numbers = share(pc.or_(*fits.values())) >= MOSTLY and len(distinct) > FEW
+            if not wanted and (not is_mostly_numbers or is_id_header(name, len(distinct))):
                 return _text(name, text)
             self._refuse_strays(name, distinct.filter(pc.invert(fits[best])), "numbers")
         if shares["point"] != shares["comma"]:
@@ -174,38 +160,7 @@ def replacements(reading: Reading, column: str) -> dict[str, str]:
     return found
 
 
-def _share(flags: pa.ChunkedArray) -> float:
-    return float(pc.mean(flags).as_py())
-
-
 def _text(name: str, text: pa.ChunkedArray) -> Typed:
-    distinct = pc.utf8_lower(text.unique().drop_null()).unique()
-    count, repeats = len(distinct), (len(text) - text.null_count) / len(distinct)
-    words = pc.mean(pc.count_substring(distinct, " ")).as_py() + 1
-    is_varied = repeats < (10 if count > 100 else 2) or words > 8
-    are_addresses = _share(values.matches(distinct, r"^\S+@\S+\.\w+$")) > 0.5
-    if (count > FEW and is_varied) or are_addresses or _is_headed_as_id(name, count):
+    if text_identifies(name, text):
         return Typed("identifier")
     return Typed("category", categories=values.to_categories(text))
-
-
-def _is_headed_as_id(name: str, distinct: int) -> bool:
-    return distinct > (2 if _PERSON_HEADER.fullmatch(name) else FEW) and bool(
-        _PERSON_HEADER.fullmatch(name) or _ID_HEADER.search(name)
-    )
-
-
-def _is_serial(name: str, numbers: Array) -> bool:
-    """Whole numbers that count the rows, have an id's header, or all have one great length."""
-    if numbers[0] % 1 > 0 or numbers[-1] % 1 > 0:
-        return False
-    if _is_headed_as_id(name, len(numbers)) or numbers[0] >= 1e8:
-        distinct = pd.unique(numbers[~np.isnan(numbers)])
-        are_long = (
-            len(distinct) > 2 and distinct.min() >= 1e8 and not np.ptp(np.log10(distinct) // 1)
-        )
-        return bool(
-            (are_long or _is_headed_as_id(name, len(distinct))) and not (distinct % 1).any()
-        )
-    is_count = numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1 >= FEW
-    return bool(is_count and (np.diff(numbers) == 1).all())

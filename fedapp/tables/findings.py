@@ -1,7 +1,7 @@
 """What the sites' summaries show that a user should know about the data."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -31,6 +31,13 @@ def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[st
     return found
 
 
+def idle_drops(summaries: Summaries, dropped: Iterable[str]) -> Iterator[str]:
+    """The sites may have dropped it themselves, or the name may be misspelt."""
+    offered = {key(name) for summary in summaries.values() for name in summary.columns}
+    if idle := [name for name in dropped if key(name) not in offered]:
+        yield f"No site offers {_names(idle)}, so --drop had nothing to leave out there."
+
+
 def _names(columns: list[str] | set[str]) -> str:
     return listed(map(repr, sorted(columns, key=key)))
 
@@ -56,7 +63,7 @@ def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
             "--categorical or --numeric. If one names persons with several rows, make it the "
             "--id-column."
         )
-    offered = {name for s in everyone for name in (*s.numbers.names, *s.categories, *s.empty)}
+    offered = {name for s in everyone for name in s.columns}
     if idle := {name for name in offered - hidden if key(name) not in used}:
         yield f"Left out as empty, constant, too rare or not asked for: {_names(idle)}."
 

@@ -22,9 +22,7 @@ def merge(
     without: Sequence[str] = (),
 ) -> Schema:
     """`bins` is the most for one number; with 0, numbers are only standardised."""
-    offered = {
-        key(n) for s in summaries.values() for n in (*s.numbers.names, *s.categories, *s.empty)
-    }
+    offered = {key(name) for summary in summaries.values() for name in summary.columns}
     if absent := [name for name in only if key(name) not in offered | {key(label)}]:
         raise FedappError(f"No site offers {listed(map(repr, absent))}. Change --columns.")
     hidden = identifiers(summaries) | set(map(key, without))

@@ -14,9 +14,10 @@ from fedapp.errors import FedappError, listed, suggestion
 from fedapp.settings import Reading
 from fedapp.tables import values
 from fedapp.tables.cells import Cells, distinct_names, key, read_cells
-from fedapp.tables.columns import FEW, Kind, Typed, Typist
+from fedapp.tables.columns import Kind, Typed, Typist
 from fedapp.tables.limits import check_limit
 from fedapp.tables.table import Table
+from fedapp.tables.values import FEW
 
 LONG = 100_000
 

@@ -52,6 +52,11 @@ class Summary(Struct, frozen=True):
     noised: NoisedNumbers | None = None
 
     @property
+    def columns(self) -> list[str]:
+        """Those on offer, which identifiers are not."""
+        return [*self.numbers.names, *self.categories, *self.empty]
+
+    @property
     def rows(self) -> int:
         return self.training_rows + self.validation_rows
 

@@ -15,6 +15,7 @@ from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.tables.cells import key
 
+FEW = 20  # so many distinct values may well be categories
 MISSING = (
     "", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "--", ".",
     "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!", "#null!", "#num!", "#ref!",
@@ -61,6 +62,10 @@ def without(text: pa.ChunkedArray, spellings: Iterable[str]) -> pa.ChunkedArray:
 
 def matches(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(text, pattern)
+
+
+def share(flags: pa.ChunkedArray) -> float:
+    return float(pc.mean(flags).as_py())
 
 
 def shared_unit(text: pa.ChunkedArray) -> str:
