@@ -7,10 +7,12 @@ from fedapp.engines.private_ray import private_environment
 from fedapp.engines.serving import server_app, simulated_client
 from fedapp.federation.client_app import client_app
 from fedapp.federation.control import ROSTER
+from fedapp.federation.flower_internals import hasten_simulation
 
 os.environ.setdefault("FEDAPP_RUNS", str(Path.home() / "fedapp-runs"))
 if ROSTER not in os.environ:  # a coordinator starts no Ray
     os.environ.update(private_environment())
+    hasten_simulation()
 # Ray's workers import from the working folder first. That is wherever the background SuperLink
 # once started, perhaps another checkout, so move to the code that was submitted.
 os.chdir(Path(__file__).parents[2])

@@ -98,7 +98,7 @@ def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
     """The engine registers its nodes while the server runs, and has all once any replies."""
     while not (nodes := list(grid.get_node_ids())):
         time.sleep(0.05)
-    link = GridLink(grid, settings.site_timeout, poll_seconds=0.01)
+    link = GridLink(grid, settings.site_timeout, poll_seconds=0.005)
     link.exchange(dict.fromkeys(nodes, GetPropertiesIns({})), lambda *_: None)
     nodes = list(grid.get_node_ids())
     link.seconds *= len(nodes)  # sites queue for Ray's workers, so one may wait for all others

@@ -3,6 +3,9 @@
 import hashlib
 import importlib
 import math
+import threading
+from collections.abc import Sized
+from types import SimpleNamespace
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
@@ -45,7 +48,7 @@ __all__ = [
     "allow_messages",
     "control_calls",
     "fleet_calls",
-    "hasten_transfers",
+    "hasten_simulation", "hasten_transfers",
     "message_to_proto",
     "object_calls",
     "objects",
@@ -69,6 +72,24 @@ def hasten_transfers(seconds: float) -> None:
         defaults = function.__kwdefaults__ or {}
         assert patience.keys() <= defaults.keys()
         defaults.update(patience, max_tries_per_object=None)
+
+
+def hasten_simulation() -> None:
+    """The simulation engine sleeps 0.1 s between looks for messages, which a sequential run would
+    pay at every site. Its loop stays, with a stop event that sleeps less."""
+    engine = vars(importlib.import_module("flwr.server.superlink.fleet.vce.vce_api"))
+    look = engine["add_messages_to_queue"]
+
+    def look_often(state: object, queue: object, nodes: Sized, stop: threading.Event) -> None:
+        pause = max(0.01, len(nodes) / 4000)  # a look takes longer with more nodes
+        look(
+            state,
+            queue,
+            nodes,
+            SimpleNamespace(is_set=stop.is_set, wait=lambda _: stop.wait(pause)),
+        )
+
+    engine["add_messages_to_queue"] = look_often
 
 
 def allow_messages() -> None:
