@@ -81,7 +81,7 @@ def hasten_simulation() -> None:
     look = engine["add_messages_to_queue"]
 
     def look_often(state: object, queue: object, nodes: Sized, stop: threading.Event) -> None:
-        pause = max(0.01, len(nodes) / 4000)  # a look takes longer with more nodes
+        pause = max(0.01, len(nodes) / 2000)  # a look takes longer with more nodes
         look(
             state,
             queue,

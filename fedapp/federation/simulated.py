@@ -1,5 +1,6 @@
 """Making sites out of a user's files, or out of one table."""
 
+import weakref
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -39,7 +40,7 @@ class SimulatedClient(SiteClient):
     def summary(self, greeting: Greeting) -> Summary:
         """A virtual site may have too few rows or classes to notice a telltale column."""
         summary = super().summary(greeting)
-        if self.holding.origin != "partition" or summary.noised or self is not self.everyone[0]:
+        if self.holding.origin != "partition" or summary.noised or self != self.everyone[0]:
             return summary
         whole = hold_out(self.table, np.arange(self.table.rows), greeting.holdout)
         return msgspec.structs.replace(
@@ -108,8 +109,9 @@ def simulated_clients(tables: dict[str, Table], settings: Settings) -> list[Simu
     holdings = (_virtual_sites if is_split_up else _natural_sites)(tables, settings)
     workbench = workbench_cache()
     clients = [SimulatedClient(h, workbench) for h in sorted(holdings, key=lambda h: h.name)]
+    everyone = [weakref.proxy(client) for client in clients]  # so that a run's rows go with it
     for client in clients:
-        client.everyone = clients
+        client.everyone = everyone
     return clients
 
 

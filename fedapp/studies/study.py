@@ -102,4 +102,10 @@ def _batches(due: list[Settings], watch: Watcher) -> tuple[list[Batch], list[str
             watch(Progress(skipped[-1], is_notice=True))
         else:
             batches += [(tables, batch) for batch in groups.values()]
-    return batches, skipped
+    # The largest come first, so that no core is left waiting for one at the end.
+    return sorted(batches, key=_size, reverse=True), skipped
+
+
+def _size(batch: Batch) -> tuple[int, int]:
+    tables, (first, *_) = batch
+    return sum(table.rows * len(table.headers) for table in tables.values()), first.clients
