@@ -160,20 +160,19 @@ def growth(folder):
 
 
 def study(folder):
-    for workers in (1, 2):
-        timed(
-            f"`configs/quick.toml` on {workers} cores",
-            "fedapp",
-            "study",
-            ROOT / "configs/quick.toml",
-            "--workers",
-            workers,
-            "--out",
-            folder / f"study{workers}",
-        )
-    assert (folder / "study1/results.csv").read_bytes() == (
-        folder / "study2/results.csv"
-    ).read_bytes()
+    _one_and_two_cores(folder / "quick", "`configs/quick.toml`")
+
+
+def long_study(folder):
+    longer = ("--data", "digits", "--cycles", 300, "--no-early-stopping")
+    _one_and_two_cores(folder / "long", "the same on `digits` with 300 cycles", *longer)
+
+
+def _one_and_two_cores(folder, name, *options):
+    command = ("fedapp", "study", ROOT / "configs/quick.toml", *options)
+    for cores in "12":
+        timed(f"{name}, cores: {cores}", *command, "--workers", cores, "--out", folder / cores)
+    assert (folder / "1/results.csv").read_bytes() == (folder / "2/results.csv").read_bytes()
 
 
 def private(_):
@@ -229,7 +228,9 @@ def private(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (start, large, shapes, growth, study, private)}
+    parts = {
+        part.__name__: part for part in (start, large, shapes, growth, study, long_study, private)
+    }
     header("work", "seconds", "peak MB")
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or parts:
