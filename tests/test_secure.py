@@ -32,6 +32,7 @@ def test_a_secure_round_equals_the_plain_one_for_sites_of_any_size(site_files, w
 
 def test_twelve_sampled_sites_with_momentum_stay_close():
     options = {"data": "wdbc", "clients": 12, "fraction": 0.75, "cycles": 2, "hidden": 4}
+    options["activation"] = "tanh"  # over several cycles, ReLU's kink can magnify rounding
     plain, secure = (run(secure_aggregation=on, **options) for on in (False, True))
     np.testing.assert_allclose(secure.layers.weights, plain.layers.weights, atol=1e-4, rtol=0)
 
