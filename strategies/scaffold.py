@@ -27,9 +27,9 @@ class Scaffold(FedAvg):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         (self.start,) = parameters_to_ndarrays(parameters)
-        self.control = np.zeros_like(self.start)
+        self.control, rows = np.zeros_like(self.start), sum(self.sizes.values())
         for name in sorted(self.controls):
-            self.control += self.controls[name] * (self.sizes[name] / sum(self.sizes.values()))
+            self.control += self.controls[name] * (self.sizes[name] / rows)
         return [
             (
                 client,

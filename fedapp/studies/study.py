@@ -6,6 +6,8 @@ from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from fedapp import files
 from fedapp.errors import FedappError
 from fedapp.federation.run import Progress, Watcher
@@ -19,6 +21,12 @@ from fedapp.tables.datasets import DATASETS, AbsentDataError
 
 FORMAT = 1
 MARKER = "study.json"
+
+
+class Study(msgspec.Struct):
+    """What marks a folder as a study's."""
+
+    format: int
 
 
 def run_study(
@@ -43,7 +51,7 @@ def run_study(
     batches, skipped = _batches([settings for settings in paths if settings not in outcomes], watch)
     if not (batches or outcomes):
         raise FedappError("None of the study's data is at hand.")
-    files.write(folder / MARKER, json.dumps({"format": FORMAT}).encode())
+    files.write_record(folder / MARKER, Study(FORMAT))
     count = len(outcomes) + sum(len(batch) for _, batch in batches)
     for settings, outcome in run_all(batches, address, workers) if batches else ():
         outcomes[settings] = outcome
@@ -77,8 +85,7 @@ def _name(settings: Settings, digests: list[str]) -> str:
 
 def _check_folder(folder: Path) -> None:
     if (folder / MARKER).exists():
-        if json.loads((folder / MARKER).read_bytes())["format"] > FORMAT:
-            raise FedappError(f"A newer fedapp wrote {folder}. Upgrade to continue it.")
+        files.read_record(folder / MARKER, Study, FORMAT, "Choose another --out.")
     elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise FedappError(f"{folder} exists and is no study. Choose another --out.")
     files.check_writable(folder)
