@@ -15,7 +15,9 @@ class Deployment:
     def __init__(self, folder, files, options):
         self.folder, self.files, self.options = folder, {path.stem: path for path in files}, options
         self.address = f"127.0.0.1:{free_port()}"
-        self.consortium = Consortium.create(folder / "c", self.address, [], list(self.files))
+        self.consortium = Consortium(folder / "c")
+        if not self.consortium.folder.exists():
+            Consortium.create(folder / "c", self.address, [], list(self.files))
         self.processes = {}
 
     def start(self, name, *arguments):
@@ -34,7 +36,7 @@ class Deployment:
         assert text in self.log(name), self.log(name)
 
     def start_coordinator(self):
-        self.start("coordinator", "coordinator", "c")
+        self.start("coordinator", "coordinator", "c", "--listen", self.address)
         self.wait_for("coordinator", "Sites can connect")
 
     def start_sites(self, *names, options=()):
@@ -48,6 +50,8 @@ class Deployment:
                 self.files[name],
                 "--folder",
                 name,
+                "--address",
+                self.address,
                 *self.options,
                 *options,
             )
