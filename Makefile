@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install demo demo-deploy test test-quick bench lint
+.PHONY: install wheel demo demo-deploy test test-quick bench lint
 
 install: .venv/installed
 
@@ -12,13 +12,21 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# The wheel as a user installs it, without the tools that the tests import.
+wheel: install
+	rm -rf dist
+	$(BIN)/python -m build --wheel --no-isolation >/dev/null
+	$(PYTHON) -m venv .venv/clean
+	.venv/clean/bin/python -m pip uninstall --quiet --yes fedapp
+	.venv/clean/bin/python -m pip install --quiet --constraint constraints.txt dist/*.whl
+
 demo: install
 	$(BIN)/fedapp simulate digits --clients 8 --partition shards --out runs/demo --overwrite
 
 demo-deploy: install
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(SANDBOX) deploy/demo.sh
+	PATH="$(abspath $(BIN)):$$PATH" $(SANDBOX) deploy/demo.sh
 
-test: install
+test: wheel
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-quick: install

@@ -4,6 +4,7 @@ set -euo pipefail
 rm -rf runs/demo-deploy
 mkdir -p runs/demo-deploy
 cd runs/demo-deploy
+export no_proxy=127.0.0.1    # these sites need no proxy to reach their coordinator
 trap 'kill $(jobs -p); wait' EXIT
 
 python - <<'PYTHON'

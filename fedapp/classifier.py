@@ -13,15 +13,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedapp.arrays import Array
 from fedapp.engines.local import run_locally
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, listed
 from fedapp.federation.run_folder import metrics
 from fedapp.federation.simulated import DEFAULT_CLIENTS
 from fedapp.model import Model
-from fedapp.settings import Reading, Settings
+from fedapp.settings import Operation, Reading, Settings
 from fedapp.tables.cells import Cells, frame_cells
 from fedapp.tables.reading import check_named_columns, labelled_table
 
 LABEL, SITE = "(label)", "(site)"
+NOT_FOR_FIT = {
+    *Operation.annotations(), "engine", "workers", "data", "label", "site-column", "classes",
+    "column-names", "sheet",
+}  # fmt: skip
 
 
 class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -84,7 +88,12 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             cells.append(
                 SITE, pa.chunked_array([pd.array(np.asarray(sites), "string")]).cast(pa.string())
             )
-        table = labelled_table(cells, settings.part(Reading), settings.site_column)
+        table = labelled_table(
+            cells,
+            settings.part(Reading),
+            settings.site_column,
+            is_private=bool(settings.dp_epsilon),
+        )
         check_named_columns(settings, [table])
         run = run_locally({"X": table}, settings, lambda _: None)
         self.model_ = Model(run.schema, run.layers, settings.part(Reading))
@@ -127,6 +136,11 @@ class FederatedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = Settings.parse(
             {"test-size": 0, "baselines": False, "seed": int(seed)} | others | stated
         )
+        if useless := sorted(others.keys() & NOT_FOR_FIT):
+            raise FedappError(
+                f"The classifier trains on X, in memory and in this process, so {listed(useless)} "
+                "would have no effect. Use `fedapp simulate` for that."
+            )
         return replace(
             settings,
             data=("X",),

@@ -3,43 +3,38 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 import filelock
-import msgspec
 
 from fedapp.errors import FedappError
 
-Record = TypeVar("Record")
-
-
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-def _from_json(content: bytes, kind: type[Record]) -> Record:
-    return msgspec.json.decode(content, type=kind)
+DRAFT = ".fedapp-draft-"
 
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """Yield a free name for a file or folder, which takes `path`'s place if the block succeeds."""
+def draft_of(path: Path, last: str = "") -> Iterator[Path]:
+    """Yield a free name for a file or folder, which takes `path`'s place if the block succeeds.
+
+    A folder that exists stays, since it may be a mount point or have rights of its own. The
+    draft's files then move into it, and the one named `last` is there only when all are.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    scratch = (path if path.is_dir() else path.parent) / f"{DRAFT}{secrets.token_hex(4)}"
     scratch.mkdir(mode=0o700)
-    draft, previous = scratch / path.name, scratch / f"{path.name}.previous"
+    draft = scratch / "draft"
     try:
         yield draft
         if draft.is_dir() and path.is_dir():
-            path.rename(previous)
-        draft.replace(path)
+            (path / last).unlink(missing_ok=True)
+            for part in sorted(draft.iterdir(), key=lambda part: part.name == last):
+                part.replace(path / part.name)
+        else:
+            draft.replace(path)
     finally:
-        if previous.exists() and not path.exists():
-            previous.rename(path)
         shutil.rmtree(scratch)
 
 
@@ -51,32 +46,36 @@ def write(path: Path, content: bytes | memoryview, *, private: bool = False) -> 
 
 
 def write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
-    with draft_of(path) as draft:
+    """The first of the files marks the folder as complete."""
+    with draft_of(path, last=next(iter(contents))) as draft:
         draft.mkdir()
         for name, content in contents.items():
             _write_through(draft / name, content)
 
 
-def write_record(path: Path, record: object, *, private: bool = False) -> None:
-    write(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n", private=private)
+def append_line(path: Path, line: bytes) -> None:
+    """Part of a line, as a full disk or a crash leaves it, is taken off again."""
+    with path.open("a+b", buffering=0) as file:
+        whole = file.seek(0, os.SEEK_END)
+        file.seek(max(whole - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            whole = file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        try:
+            rest = line + b"\n"
+            while rest:
+                rest = rest[file.write(rest) :]
+            os.fsync(file.fileno())
+        except OSError as error:
+            file.truncate(whole)
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def read_record(
-    path: Path,
-    kind: type[Record],
-    newest: int,
-    remedy: str,
-    decode: Callable[..., Any] = _from_json,
-) -> Record:
-    """Read a stored record, unless its `format` is later than `newest`."""
-    content = path.read_bytes()
-    try:
-        if decode(content, _Versioned).format > newest:
-            raise FedappError(f"A newer fedapp wrote {path}. Upgrade to read it.")
-        record: Record = decode(content, kind)
-    except msgspec.DecodeError:
-        raise FedappError(f"{path} is damaged, or no {kind.__name__.lower()}. {remedy}") from None
-    return record
+def names_in(folder: Path) -> set[str]:
+    """What is in the way of writing a folder here. A new disk's `lost+found` is not."""
+    if not folder.is_dir():
+        return {folder.name} if folder.exists() else set()
+    names = {path.name for path in folder.iterdir()} - {"lost+found"}
+    return {name for name in names if not name.startswith(DRAFT)}
 
 
 @contextmanager
@@ -94,10 +93,12 @@ def locked(path: Path, complaint: str, patience: float = 0) -> Iterator[None]:
                 path.unlink()
 
 
-def check_writable(path: Path) -> None:
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+def check_writable(folder: Path) -> None:
+    """The folder itself, or if it does not exist yet the nearest above it that does."""
+    folder = folder.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise FedappError(f"{path} cannot be written, as {nearest} is no writable folder.")
+        raise FedappError(f"{folder} cannot be written, as {nearest} is no writable folder.")
 
 
 def _write_through(path: Path, content: bytes | memoryview) -> None:

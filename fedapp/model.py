@@ -1,5 +1,6 @@
 """A trained model, which scores raw rows."""
 
+import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -54,10 +55,10 @@ class Model:
         return predicted
 
     def to_torch(self) -> "MLP":
-        """The network as a torch module in evaluation mode. It takes encoded inputs."""
+        """A copy of the network as a torch module in evaluation mode. It takes encoded inputs."""
         from fedapp.learning.mlp import MLP
 
-        return MLP(self.layers).eval()
+        return MLP(copy.copy(self.layers)).eval()
 
     def reading_with(self, **changes: Any) -> Self:
         """Lists of corrections add to the run's. Any other setting replaces it."""

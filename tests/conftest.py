@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,13 @@ def site_files(tmp_path):
     for seed, path in enumerate(paths):
         patients(150 + 50 * seed, seed).to_csv(path, index=False)
     return paths
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """An empty mount point with room for a megabyte."""
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk]):
+        pytest.skip("a small disk cannot be mounted without root")
+    yield disk
+    subprocess.run(["umount", disk], check=True)

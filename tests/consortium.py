@@ -1,28 +1,29 @@
 """A real coordinator and real sites, as processes on loopback."""
 
-import os
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 from fedapp.deployment.consortium import Consortium
 from fedapp.engines.processes import free_port
-from tests.processes import marked, wait_until
+from tests.processes import marked, survivors, wait_until
+from tests.relay import Relay
 
 
 class Deployment:
+    command = (sys.executable, "-m", "fedapp")
+
     def __init__(self, folder, files, options):
         self.folder, self.files, self.options = folder, {path.stem: path for path in files}, options
         self.address = f"127.0.0.1:{free_port()}"
         self.consortium = Consortium(folder / "c")
         if not self.consortium.folder.exists():
             Consortium.create(folder / "c", self.address, [], list(self.files))
-        self.processes = {}
+        self.processes, self.relays = {}, {name: Relay(self.address) for name in self.files}
 
     def start(self, name, *arguments):
         with (self.folder / f"{name}.log").open("w") as log:
-            command = [sys.executable, "-m", "fedapp", *map(str, arguments)]
+            command = [*self.command, *map(str, arguments)]
             self.processes[name] = subprocess.Popen(
                 command, cwd=self.folder, stdout=log, stderr=log
             )
@@ -51,7 +52,7 @@ class Deployment:
                 "--folder",
                 name,
                 "--address",
-                self.address,
+                self.relays[name].address,
                 *self.options,
                 *options,
             )
@@ -74,15 +75,16 @@ class Deployment:
         self.submit(out, *options)
         return self.finish(status)
 
+    def superlink(self):
+        commands = ((process, process.cmdline()) for process in survivors(self.mark))
+        return next(p for p, words in commands if words[1].endswith("flower-superlink"))
+
     def kill_in_mid_round(self, name):
-        """A pipe in the audit log's place stops a site between its training and its reply."""
-        audit = self.folder / name / "audit.jsonl"
-        os.mkfifo(pipe := audit.with_suffix(".pipe"))
-        audit.replace(audit.with_suffix(".kept"))
-        pipe.replace(audit)
-        time.sleep(3)
+        """Between its training and the end of its reply."""
+        self.relays[name].hold_an_upload()
         self.kill(name)
-        audit.with_suffix(".kept").replace(audit)
+        self.relays[name].cut()
+        self.relays[name].flowing.set()
 
 
 @contextmanager
@@ -93,3 +95,5 @@ def deployed(folder, files, *options):
         deployment.start_coordinator()
         deployment.start_sites(*deployment.files)
         yield deployment
+    for relay in deployment.relays.values():
+        relay.close()

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+from hypothesis import strategies as st
 
 from fedapp.engines.local import run_locally
 from fedapp.federation.simulated import load_tables
@@ -54,3 +56,20 @@ def metrics_of(folder):
 
 def weights_of(folder):
     return (Path(folder) / "model.safetensors").read_bytes()
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(bytes(2 << 20))
+
+
+@st.composite
+def damaged(draw, content):
+    """As disks and copies damage a file: a block of zeros, a cut, or one wrong bit."""
+    start = draw(st.integers(0, len(content) - 2))
+    kinds = [
+        content[:start] + bytes(len(content[start : start + 4096])) + content[start + 4096 :],
+        content[:start],
+        content[:start] + bytes([content[start] ^ 4]) + content[start + 1 :],
+    ]
+    return draw(st.sampled_from([kind for kind in kinds if kind != content]))

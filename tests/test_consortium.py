@@ -1,6 +1,8 @@
 """The consortium's files, and what a site and the server accept from each other."""
 
 import json
+import os
+import socketserver
 import ssl
 import stat
 import threading
@@ -24,7 +26,7 @@ from fedapp.federation.flower_internals import GET_PROPERTIES, records
 from fedapp.federation.messages import RECORD, Greeting, Visited
 from fedapp.learning.metrics import Tally
 from fedapp.settings import Holdout, Privacy, SiteSettings
-from tests.helpers import run
+from tests.helpers import fill, run
 
 
 def test_private_files_are_for_their_owner_only(cli):
@@ -61,7 +63,9 @@ def test_an_expired_certificate_is_named_and_renewed_without_new_kits(tmp_path):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"version": __version__, "key": "member"}).encode())
+            self.wfile.write(
+                json.dumps({"version": __version__, "key": "member", "time": 0}).encode()
+            )
 
     with HTTPServer(("127.0.0.1", 0), Hello) as server:
         consortium = Consortium.create(tmp_path / "c", f"127.0.0.1:{server.server_port}", [], ["a"])
@@ -78,22 +82,83 @@ def test_an_expired_certificate_is_named_and_renewed_without_new_kits(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.parametrize(
+    ("variable", "answer", "message"),
+    [
+        ("HTTPS_PROXY=http", b"HTTP/1.1 403 Forbidden\r\n\r\n", "proxy refuses.*403"),
+        ("HTTPS_PROXY=http", b"HTTP/1.1 407 Login\r\n\r\n", "proxy refuses.*407.*USER:PASSWORD"),
+        ("HTTPS_PROXY=http", b"", "through the proxy"),
+        ("ALL_PROXY=socks5", b"\x05\xff", "proxy refuses"),
+        ("ALL_PROXY=socks5", b"HTTP/1.1 400 Bad\r\n\r\n", "does not speak SOCKS"),
+        ("ALL_PROXY=gopher", b"", "cannot be used"),
+    ],
+)
+def test_a_site_names_its_proxy_as_the_cause(tmp_path, monkeypatch, variable, answer, message):
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(1000)
+            self.request.sendall(answer)
+
+    kit = read_kit(Consortium.create(tmp_path / "c", "127.0.0.1:1", [], ["a"]).kit_path("a"))
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with socketserver.TCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        name, scheme = variable.split("=")
+        monkeypatch.setenv(name, f"{scheme}://127.0.0.1:{proxy.server_address[1]}")
+        with pytest.raises(FedappError, match=message):
+            check_connection(kit)
+        proxy.shutdown()
+
+
+def greeted(path, folder):
+    settings = SiteSettings(label="outcome")
+    client = GuardedClient(open_data("graz", path, settings), settings, folder)
+    greeting = Greeting(__version__, "outcome", (), Holdout(), 5, Privacy(), splits_by_name=False)
+    content = records.getpropertiesins_to_recorddict(GetPropertiesIns({RECORD: pack(greeting)}))
+    metadata = Metadata(1, "id", 1, 2, "", "", 2e9, 2e9, GET_PROPERTIES)
+    return client.answer(Message(content=content, metadata=metadata))
+
+
 def test_an_error_leaves_a_site_without_its_text(site_files, tmp_path, monkeypatch):
     def fail(*_):
         raise FedappError("Quillfeather in /data/patients.csv")
 
     monkeypatch.setattr("fedapp.federation.client.summarise", fail)
-    reading = SiteSettings(label="outcome")
-    client = GuardedClient(open_data("graz", site_files[0], reading), reading, tmp_path)
-    greeting = GetPropertiesIns(
-        {RECORD: pack(Greeting(__version__, "outcome", (), Holdout(), 5, Privacy()))}
-    )
-    metadata = Metadata(1, "id", 1, 2, "", "", 2e9, 2e9, GET_PROPERTIES)
-    reply = client.answer(
-        Message(content=records.getpropertiesins_to_recorddict(greeting), metadata=metadata)
-    )
-    assert reply.error.reason == "the site's own log has the details"
+    assert greeted(site_files[0], tmp_path).error.reason == "the site's own log has the details"
     assert "Quillfeather" not in (tmp_path / "audit.jsonl").read_text()
+
+
+def test_inspect_shows_what_a_site_sends_whatever_its_file_is_called(cli, site_files, tmp_path):
+    greeted(export := site_files[0].rename(tmp_path / "export-2024.csv"), tmp_path)
+    sent = json.loads(Path("audit.jsonl").read_text())["records"][0]["Introduction"]["summary"]
+    assert json.loads(cli("inspect", export, "--label", "outcome", "--json")) == sent
+
+
+def test_the_audit_log_has_only_whole_lines(site_files, small_disk):
+    greeted(site_files[0], small_disk)
+    whole = (log := small_disk / "audit.jsonl").read_bytes()
+    fill(small_disk)
+    with pytest.raises(OSError, match=r"No space.*audit\.jsonl"):
+        greeted(site_files[0], small_disk)
+    assert log.read_bytes() == whole
+    (small_disk / "filler").unlink()
+    log.write_bytes(whole + whole[:100])  # as a power cut leaves it
+    greeted(site_files[0], small_disk)
+    assert [json.loads(line)["call"] for line in log.read_text().splitlines()] == [
+        GET_PROPERTIES
+    ] * 2
+
+
+def test_nothing_leaves_beside_the_records(site_files, monkeypatch):
+    def fit(*arguments, honest=SiteClient.fit):
+        keys.update((reply := honest(*arguments))[2])
+        return reply
+
+    keys = set()
+    monkeypatch.setattr(SiteClient, "fit", fit)
+    run(data=site_files, label="outcome", cycles=2, strategy="scaffold")
+    assert keys == {RECORD}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +172,7 @@ def test_an_error_leaves_a_site_without_its_text(site_files, tmp_path, monkeypat
         (lambda w, n, m: (w, 10**9, m), "impossible row count"),
         (lambda w, n, m: (w, -1, m), "impossible row count"),
         (
-            lambda w, n, m: (w, n, m | {RECORD: pack(Visited(Tally(5, 6, 1.0)))}),
+            lambda w, n, m: (w, n, m | {RECORD: pack(Visited(Tally(5, 6, 1.0), 1))}),
             "impossible counts",
         ),
         (lambda w, n, m: (w, n, m | {RECORD: b"nonsense"}), "invalid"),

@@ -4,19 +4,24 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from flwr.app import Error, Message, Metadata
 from safetensors.numpy import load
 
 import fedapp
 from fedapp.deployment import diagnosis, keys
 from fedapp.deployment.consortium import Consortium, read_kit
+from fedapp.deployment.diagnosis import check_connection, trust
 from fedapp.deployment.ledger import Ledger
-from fedapp.deployment.node import SuperNode, trust
+from fedapp.deployment.node import SuperNode
 from fedapp.engines.processes import flower_environment, free_port
+from fedapp.federation import flower_internals as flower
 from tests.consortium import deployed
 from tests.helpers import ROOT, metrics_of, patients, weights_of
 from tests.processes import survivors, wait_until
@@ -117,6 +122,87 @@ def test_only_fleet_calls_are_on_the_public_port(live):
     assert not {pid for pid, _ in listening} & {live.processes[name].pid for name in live.files}
 
 
+def test_a_site_can_only_answer_what_it_was_sent(cli, live, tmp_path):
+    """Graz holds its own instruction, and knows the run and the node id of Linz."""
+    linz = int((live.folder / "linz" / "node-id").read_text())
+    kit = read_kit(live.consortium.kit_path("graz"))
+    live.processes["graz"].terminate()
+    live.processes["graz"].wait()
+    live.submit("commanded", *RUN)
+    graz = SuperNode(kit, tmp_path, check_connection(kit))
+    with graz._session() as node:
+        asked = wait_until(lambda: graz._receive(node), 60)
+        run_id, now = asked.metadata.run_id, time.time()
+
+        def message(source, target, reply_to):
+            metadata = Metadata(run_id, "", source, target, reply_to, "forged", now, 30, "train")
+            return Message(content=asked.content, metadata=metadata)
+
+        for forged in (message(1, linz, ""), message(linz, 1, "0" * 64)):
+            with pytest.raises(httpx.HTTPStatusError, match="403"):
+                flower.push_message(graz.fleet, node, forged)
+        with pytest.raises(httpx.HTTPStatusError, match="403"):
+            graz.fleet.PullObject(
+                flower.object_calls.PullObjectRequest(node=node, run_id=run_id, object_id="0" * 64)
+            )
+        lie = Message(
+            error=Error(100, "No."), metadata=message(linz, 1, asked.metadata.message_id).metadata
+        )
+        flower.push_message(graz.fleet, node, lie)
+        assert "Site graz: No." in live.finish(status=1)
+    assert '"call": "train"' not in "".join(
+        line
+        for line in (live.folder / "linz" / "audit.jsonl").read_text().splitlines()
+        if str(run_id) in line
+    )
+    live.start_sites("graz")
+
+
+@pytest.mark.parametrize("seconds", [7, -30, 3600])
+def test_a_sites_clock_may_be_off(live, undisturbed, seconds):
+    script = f"""
+import datetime, sys, time
+real, clock = datetime.datetime, time.time
+class Shifted(real):
+    now = classmethod(lambda _, tz=None: real.now(tz) + datetime.timedelta(seconds={seconds}))
+import fedapp.deployment.site, fedapp.cli
+for module in list(sys.modules.values()):
+    if module.__name__.startswith(("fedapp", "flwr")) and vars(module).get("datetime") is real:
+        module.datetime = Shifted
+sys.modules["flwr.supercore.date"].datetime = type("", (), vars(datetime) | {{"datetime": Shifted}})
+time.time = lambda: clock() + {seconds}
+sys.exit(fedapp.cli.main())
+"""
+    live.kill("graz")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(live, "command", [sys.executable, "-c", script])
+        live.start_sites("graz")
+    options = ("--label", "outcome", "--cycles", 1)
+    live.train(f"clock{seconds}", *options, "--site-timeout", 20)
+    assert weights_of(live.folder / f"clock{seconds}") == undisturbed(*options)
+
+
+@pytest.mark.parametrize(("variable", "scheme"), [("HTTPS_PROXY", "http"), ("ALL_PROXY", "socks5")])
+def test_a_proxy_on_the_coordinators_machine_is_not_used(
+    cli, tmp_path, site_files, variable, scheme
+):
+    with deployed(tmp_path, site_files[:1], "--label", "outcome") as own:
+        own.kill("coordinator")
+        with pytest.MonkeyPatch.context() as patch:
+            for name in (variable, "HTTP_PROXY"):
+                patch.setenv(name, f"{scheme}://127.0.0.1:{free_port()}")
+            for name in ("no_proxy", "NO_PROXY"):
+                patch.delenv(name, raising=False)
+            own.start_coordinator()
+            own.train("a", "--cycles", 1, "--strategy", "sequential")
+            assert "online" in cli("status", "c")
+            if scheme == "http":
+                cli("simulate", "wdbc", "--cycles", 1, "--engine", "ray", "--out", "b")
+        own.processes["coordinator"].terminate()
+        assert own.processes["coordinator"].wait(30) == 130
+        assert "Traceback" not in own.log("coordinator")
+
+
 def test_keys_are_admitted_and_revoked_while_the_coordinator_runs(cli, live, tmp_path):
     check = ("--data", live.files["graz"], "--label", "outcome", "--check")
     folder, kit = live.consortium.folder, live.consortium.kit_path("wels")
@@ -142,8 +228,16 @@ def test_keys_are_admitted_and_revoked_while_the_coordinator_runs(cli, live, tmp
             Path(f"{name}.key").read_text(),
         )
         with pytest.raises(httpx.HTTPStatusError, match="401"):
-            SuperNode(own, tmp_path).serve(print, print)
+            SuperNode(own, tmp_path, time.time).serve(print, print)
     assert "was revoked" in cli("add-site", folder, "again", "--public-key", "wels.pub", status=1)
+
+
+def test_a_site_starts_with_a_damaged_node_id(live):
+    live.processes["graz"].terminate()
+    live.processes["graz"].wait()
+    (live.folder / "graz" / "node-id").write_bytes(b"\0\xff")
+    live.start_sites("graz")
+    assert "Traceback" not in live.log("graz")
 
 
 def test_a_site_says_what_is_wrong(cli, live, monkeypatch):
@@ -226,8 +320,7 @@ def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undis
     live.wait_for("train", "Cycle 4,")
     live.processes["graz"].send_signal(signal.SIGSTOP)
     try:
-        # The reason depends on whether the pause fell in the middle of an upload.
-        assert "No answer from graz (" in live.finish(status=1)
+        assert "No answer from graz (it did not reply within 4 s)." in live.finish(status=1)
     finally:
         live.processes["graz"].send_signal(signal.SIGCONT)
     assert "Resuming after cycle" in live.train("paused", *options, "--resume")

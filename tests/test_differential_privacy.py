@@ -1,10 +1,15 @@
 import copy
 from dataclasses import replace
+from datetime import date
 
 import dp_accounting
+import hypothesis
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
@@ -22,8 +27,9 @@ from fedapp.learning import accounting
 from fedapp.learning.metrics import Tally
 from fedapp.learning.private import PrivateSteps
 from fedapp.learning.rows import Rows
-from fedapp.settings import Network, Privacy, Recipe, SiteSettings
+from fedapp.settings import Network, Privacy, Reading, Recipe, SiteSettings
 from fedapp.tables.noised import noised_summary
+from fedapp.tables.reading import read_table
 from fedapp.tables.splits import Split
 from tests.helpers import metrics_of, patients, run, settings_of, table_of
 from tests.test_learning import example, flat
@@ -63,6 +69,71 @@ def test_noise_has_its_size_even_for_an_empty_or_overflowing_batch():
         assert model.layers.gradient.std() == pytest.approx(2 * 1.5 / 100, rel=0.02)
 
 
+@given(
+    st.integers(0, 2**32),
+    st.lists(st.integers(-44, 38), min_size=6, max_size=6),
+    st.sampled_from([1e-6, 1.0, 1e6]),
+    st.sampled_from(["relu", "tanh"]),
+)
+@hypothesis.example(0, [18, 0, -20, -20, -20, 0], 1e-6, "relu")
+@hypothesis.settings(max_examples=400)
+def test_no_weights_let_a_row_pass_the_clip(seed, powers, clip, activation):
+    model, rows = example(Network(hidden=(6, 5), activation=activation), 3, rows=1)
+    rng = np.random.default_rng(seed)
+    for part, power in zip(model.layers.named().values(), powers, strict=True):
+        part[:] = rng.uniform(-1, 3, part.shape) * 10.0**power
+    model.layers.parameters[-1][1][rows.labels] += rng.choice([0, 46, 70, 100])  # a tiny error
+    with np.errstate(all="ignore"):
+        replace(STEPS, clip=clip, expected_batch=1).backpropagate(
+            model.layers, *vars(rows).values()
+        )
+    assert np.linalg.norm(model.layers.gradient.astype(float)) <= clip * (1 + 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("others", "stranger", "reading"),
+    [
+        (["yes", "no", "none"], "former", {}),
+        (["-", "low", "high"], "+", {}),
+        (["Ill", "ILL", "well"], "ILL", {}),
+        (["1.234", "12"], "2,5", {}),
+        (["1,234", "12"], "2.5", {"decimal": "comma"}),
+        (["1,234", "12"], "2,5", {"decimal": "point"}),
+        (["1.5", "2,5", "3"], "4,5", {"numeric": ("x",)}),
+        (["72 kg", "80 kg"], "150 lb", {"numeric": ("x",)}),
+        (["01.02.1990", "03.04.1990"], "05.13.1990", {}),
+        (["01/02/1990", "03/04/1990"], "13/05/1990", {"date_order": "month-first"}),
+        ([f"13/02/{date.today().year % 100 + 2}"], f"13/02/{date.today().year % 100 + 20}", {}),
+    ],
+)
+@pytest.mark.parametrize("column", ["x", "outcome"])
+def test_no_cell_changes_how_other_rows_are_read(tmp_path, others, stranger, reading, column):
+    def other_rows(last):
+        frame = pd.DataFrame({"x": "a", "outcome": "b", column: [*others * 3, last]})
+        frame.to_csv(tmp_path / "t.csv", sep="\t", index=False)
+        table = read_table(tmp_path / "t.csv", Reading(label="outcome", **reading), is_private=True)
+        columns = [*table.numbers, *table.texts.values(), table.labels]
+        return str([list(values)[:-1] for values in columns])
+
+    try:
+        assert other_rows(stranger) == other_rows(others[0])
+    except FedappError as error:
+        assert "the other rows must not decide" in str(error)  # noqa: PT017
+
+
+def test_a_private_model_keeps_spellings_and_takes_placeholders_for_missing(tmp_path):
+    table = patients(3000).replace({"ill": "Ill", "well": "WELL"})
+    table.loc[:999, ["smoker", "ward"]] = "None", "-"
+    table.loc[2000:, "outcome"] = "-"
+    table.to_csv(tmp_path / "all.csv", index=False)
+    schema = run(data=[tmp_path / "all.csv"], label="outcome", dp_epsilon=20, cycles=1).schema
+    assert schema.classes == ("Ill", "WELL")
+    assert [set(c.values) for c in schema.categories] == [
+        {"", "yes", "no"},
+        {"", "Nord", "Ost", "Süd"},
+    ]
+
+
 def test_batches_are_poisson_samples():
     steps, rows = replace(STEPS, steps=4000), Rows(np.zeros((200, 1)), np.arange(200))
     batches = [labels for _, labels in steps.batches(rows)]
@@ -99,7 +170,7 @@ def test_a_noised_summary_has_the_noise_of_all_columns_and_names_no_rare_value()
     ]
     first, second = (summary.noised.counts for summary in summaries)
     assert (first - second).std() / 2**0.5 == pytest.approx(5 * 7**0.5, rel=0.15)
-    assert summaries[0].categories["ward"].keys() == {"", "nord", "ost", "süd"}
+    assert summaries[0].categories["ward"].keys() == {"", "Nord", "Ost", "Süd"}
     assert not summaries[0].numbers.mean.any()
 
 
@@ -174,6 +245,10 @@ def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
         return site.client().fit(zeros, {PLAN: plan, RECORD: pack(Visit(cycle))})[0][0].tobytes()
 
     assert visit(2) == visit(2) != visit(3)
+    stored = next(site.folder.glob("replies/*/cycle-3.reply"))
+    stored.write_bytes(stored.read_bytes()[:500] + bytes(8) + stored.read_bytes()[508:])
+    with pytest.raises(FedappError, match="cycle-3, is damaged"):
+        visit(3)
     with pytest.raises(FedappError, match="more cycles"):
         visit(4)
     with pytest.raises(FedappError, match="changed its plan"):
@@ -183,7 +258,8 @@ def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
     site.train()
     with pytest.raises(FedappError, match="has 1 of its budget left"):
         site.train()
-    (site.folder / "ledger.json").write_text("")
+    ledger = site.folder / "ledger.json"
+    ledger.write_text(ledger.read_text().replace("8.0", "0.0"))
     with pytest.raises(FedappError, match="damaged"):
         site.client()
 

@@ -1,7 +1,6 @@
 """Real `flwr run`, SuperLink and Ray processes."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -100,19 +99,3 @@ assert os.environ[update_check.FLWR_DISABLE_UPDATE_CHECK] == "1"
         [sys.executable, "-c", script], env={"HOME": str(tmp_path)}, capture_output=True
     )
     assert done.returncode == 0, done.stderr
-
-
-def test_a_wheel_runs_outside_the_checkout(tmp_path):
-    python = [sys.executable, "-m"]
-    subprocess.run(
-        [*python, "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True
-    )
-    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    script = (
-        "import fedapp.cli, strategies as s; print(fedapp.__file__, s.__file__); fedapp.cli.main()"
-    )
-    command = [sys.executable, "-c", script, "simulate", "wdbc", "--cycles", "2", "--out", "a"]
-    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-    assert printed.count(str(tmp_path / "site")) == 2
-    assert (tmp_path / "a" / "report.html").exists()

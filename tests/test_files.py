@@ -1,5 +1,8 @@
 """Files as sites really export them give the model of the clean file."""
 
+import gzip
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -212,8 +215,33 @@ def test_a_damaged_file_is_named(tmp_path, name):
         read_table(tmp_path / name, Reading(label="outcome"))
 
 
+@pytest.mark.parametrize("line", [b"1,a\n", b"1" * 4000 + b",a\n", b"1"], ids=len)
+def test_a_file_that_unpacks_past_a_limit_is_refused_in_little_memory(tmp_path, line):
+    packed = gzip.compress(line * ((1 << 24) // len(line)))
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"x,y\n") + packed * 512)
+    tracemalloc.start()
+    with pytest.raises(FedappError, match="the limit"):
+        read_table(tmp_path / "a.csv.gz", Reading(label="y"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200e6
+
+
+@pytest.mark.parametrize(("cell", "is_read"), [("B900000", True), ("BZ1048576", False)])
+def test_a_stray_cell_does_not_fill_the_memory(tmp_path, cell, is_read):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        CLEAN.to_excel(book, index=False)
+        book.sheets["Sheet1"][cell] = 1
+    if is_read:
+        assert read_table(path, Reading(label="outcome")).rows == len(CLEAN)
+    else:
+        with pytest.raises(FedappError, match="row 1048576 and column BZ"):
+            read_table(path, Reading(label="outcome"))
+
+
 @pytest.mark.parametrize("what", limits.LIMITS)
 def test_limits_are_enforced(tmp_path, monkeypatch, what):
+    monkeypatch.setattr("fedapp.tables.cells.BLOCK_BYTES", 10)
     monkeypatch.setitem(limits.LIMITS, what, 1)
     csv()(tmp_path / "a.csv")
     with pytest.raises(FedappError, match=f"more than 1 {what}"):

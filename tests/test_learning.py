@@ -84,15 +84,15 @@ def test_probabilities_equal_the_torch_module(output):
     assert model.layers.named().keys() == model.state_dict().keys()
 
 
-@given(st.integers(1, 200), st.integers(1, 64))
-def test_an_epoch_has_each_row_once(count, size):
+@given(st.integers(1, 1000), st.integers(1, 64))
+def test_an_epoch_has_each_row_once_in_even_batches(count, size):
     rows = Rows(np.zeros((count, 1), "f"), np.arange(count))
     seen = [
         labels
         for _, labels in batches(rows, Recipe(batch_size=size), 1 << 14, np.random.default_rng(0))
     ]
     assert sorted(np.concatenate(seen)) == list(range(count))
-    assert max(map(len, seen)) <= size
+    assert max(map(len, seen)) <= min(size, min(map(len, seen)) + 1)
 
 
 @pytest.mark.parametrize("classes", [2, 10])

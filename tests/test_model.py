@@ -1,5 +1,6 @@
 """A finished model: `predict`, `fedapp.load`, ONNX and the scikit-learn classifier."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +8,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 import safetensors.torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fedapp
-from tests.helpers import patients
+from tests.helpers import ROOT, damaged, patients
 from tests.test_files import CLEAN, FORMS
 
 
@@ -59,6 +62,45 @@ def test_one_row_with_empty_cells_is_scored_as_in_a_full_table(folder):
     np.testing.assert_allclose(
         model.predict_proba(rows[:1]), model.predict_proba(rows)[:1], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "schema.json"])
+@given(data=st.data())
+def test_a_damaged_model_never_predicts(folder, tmp_path, name, data):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_bytes(data.draw(damaged((folder / name).read_bytes())))
+    with pytest.raises(fedapp.FedappError, match=r"damaged|A newer"):
+        fedapp.load(tmp_path)
+
+
+def test_cut_settings_nan_weights_and_damaged_metrics_are_named(cli, folder):
+    shutil.copytree(folder, "cut")
+    Path("cut/config.toml").write_text("")
+    assert "damaged" in cli("predict", "cut", "x.csv", "--out", "y.csv", status=1)
+    shutil.copytree(ROOT / "tests/stored/format-1/runs/relu", "nan")
+    weights = safetensors.torch.load(Path("nan/model.safetensors").read_bytes())
+    weights["linears.0.bias"][0] = np.nan
+    safetensors.torch.save_file(weights, "nan/model.safetensors", {"fedapp-format": "1"})
+    assert "NaN" in cli("predict", "nan", "x.csv", "--out", "y.csv", status=1)
+    shutil.copytree(folder, "a")
+    for content in (b"", b"\xff", b"[]", b'{"format": 1}'):
+        Path("a/metrics.json").write_bytes(content)
+        resumed = cli("simulate", "--config", "a/config.toml", "--out", "a", "--resume", status=1)
+        assert "metrics.json is damaged" in resumed
+
+
+def test_editing_the_torch_module_leaves_the_model_as_it_is(folder):
+    model = fedapp.load(folder)
+    before = model.predict_proba(CLEAN)
+    for parameter in model.to_torch().parameters():
+        parameter.data.zero_()
+    np.testing.assert_array_equal(model.predict_proba(CLEAN), before)
+
+
+@pytest.mark.parametrize("settings", [{"out": "runs/a"}, {"engine": "ray"}, {"resume": True}])
+def test_the_classifier_ignores_no_setting(settings):
+    with pytest.raises(fedapp.FedappError, match=f"{next(iter(settings))} would have no effect"):
+        fedapp.FederatedClassifier(settings=settings).fit(CLEAN[["age"]], CLEAN.outcome)
 
 
 def test_the_stored_weights_are_the_torch_modules(folder):

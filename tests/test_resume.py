@@ -1,13 +1,15 @@
-import subprocess
+import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
 from strategies import STRATEGIES
-from tests.helpers import metrics_of, weights_of
+from tests.helpers import damaged, fill, metrics_of, weights_of
 
 
 @pytest.fixture
@@ -69,20 +71,40 @@ def test_changed_data_or_settings_are_refused_and_the_checkpoint_stays(
     assert "after cycle 3" in cli(*command, "a", "--resume")
 
 
-def test_a_full_disk_spares_the_last_checkpoint(cli, command, interrupt):
-    Path("disk").mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", "disk"], check=False
-    ).returncode:
-        pytest.skip("a small disk cannot be mounted without root")
-    try:
-        interrupt(*command, "disk/a")
-        with pytest.raises(OSError, match="No space"):
-            Path("disk/filler").write_bytes(bytes(2 << 20))
-        assert "No space left on device" in cli(*command, "disk/a", "--resume", status=1)
-        Path("disk/filler").unlink()
-        assert "after cycle 3" in cli(*command, "disk/a", "--resume")
-        cli(*command, "b")
-        assert weights_of("disk/a") == weights_of("b")
-    finally:
-        subprocess.run(["umount", "disk"], check=True)
+def test_a_full_disk_spares_the_last_checkpoint(cli, command, interrupt, small_disk):
+    interrupt(*command, "disk/a")
+    fill(small_disk)
+    assert "No space left on device" in cli(*command, "disk/a", "--resume", status=1)
+    Path("disk/filler").unlink()
+    assert "after cycle 3" in cli(*command, "disk/a", "--resume")
+    cli(*command, "b")
+    assert weights_of("disk/a") == weights_of("b")
+
+
+def test_a_mount_point_can_be_the_folder(cli, command, small_disk):
+    (small_disk / "lost+found").mkdir()
+    cli(*command, "disk")
+    cli(*command, "disk", "--overwrite", "--seed", 1)
+    cli(*command, "b", "--seed", 1)
+    assert weights_of("disk") == weights_of("b")
+    for path in small_disk.glob("*.*"):
+        path.unlink()
+    cli("init", "disk", "--address", "localhost:1", "--site", "graz")
+    assert Path("disk/kits/graz.kit").exists()
+
+
+def test_a_finished_run_is_complete_only_for_its_own_data(cli, command, site_files):
+    cli(*command, "a")
+    assert "complete already" in cli(*command, "a", "--resume")
+    assert "with seed = 0" in cli(*command, "a", "--resume", "--seed", 1, status=1)
+    pd.read_csv(site_files[1])[1:].to_csv(site_files[1], index=False)
+    assert "data of linz has changed since" in cli(*command, "a", "--resume", status=1)
+
+
+@given(st.data())
+def test_a_damaged_checkpoint_is_refused(cli, command, interrupt, data):
+    if not (whole := Path("whole")).exists():
+        interrupt(*command, "a")
+        Path("a.checkpoint").rename(whole)
+    Path("a.checkpoint").write_bytes(data.draw(damaged(whole.read_bytes())))
+    assert re.search("damaged|A newer", cli(*command, "a", "--resume", status=1))

@@ -1,5 +1,7 @@
 """Secure aggregation, through Flower's real SecAgg+ messages."""
 
+import logging
+
 import numpy as np
 import pytest
 from flwr.app import Error, Message
@@ -70,6 +72,17 @@ def test_what_the_server_gets_is_uncorrelated_with_a_sites_weights(site_files, m
     for weights, masked in zip(trained, received, strict=True):
         assert abs(np.corrcoef(weights, masked)[0, 1]) < 5 / len(weights) ** 0.5
         assert masked.mean() / 2**48 == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_secure_run_leaves_flowers_logger_as_it_was(caplog):
+    caplog.set_level("INFO", "flwr")
+    run(data="wdbc", secure_aggregation=True, cycles=1, hidden=4)
+    assert logging.getLogger("flwr").level == logging.INFO
+
+
+def test_a_model_too_large_to_mask_is_refused_before_training():
+    with pytest.raises(FedappError, match="at most 30,000,000 weights"):
+        run(data="wdbc", secure_aggregation=True, hidden="6000,6000")
 
 
 def test_masks_depend_on_the_whole_seed():

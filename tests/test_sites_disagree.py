@@ -47,6 +47,13 @@ def test_differences_are_handled_and_shown(site_files, how, finding):
     assert finding in findings(site_files)
 
 
+def test_unlabelled_rows_are_counted_at_their_own_site(tmp_path):
+    table = patients(300).assign(site=np.repeat(["a", "b", "c"], 100))
+    table.loc[[110, 111, 250], "outcome"] = None
+    table.to_csv(tmp_path / "all.csv", index=False)
+    assert "left out: 2 at b, 1 at c." in findings([tmp_path / "all.csv"], site_column="site")
+
+
 def test_columns_that_give_away_the_label_are_pointed_out(site_files):
     for path in site_files:
         change(

@@ -99,6 +99,19 @@ def test_a_study_ranks_choices_and_survives_failed_and_absent_ones(cli, site_fil
 
 
 @pytest.mark.slow
+def test_a_study_repeats_damaged_results_and_those_of_another_fedapp(cli, monkeypatch):
+    Path("study.toml").write_text("data = 'wdbc'\ncycles = 2\n[grid]\nseed = [0, 1]")
+    cli(*(command := ("study", "study.toml", "--out", "s", "--workers", 1)))
+    before = Path("s/results.csv").read_text()
+    next(Path("s/runs").iterdir()).write_text("{")
+    assert "1 of 2 runs are done already" in cli(*command)
+    assert Path("s/results.csv").read_text() == before
+    monkeypatch.setattr("fedapp.studies.study._code_digest", lambda: "other defaults")
+    assert "done already" not in cli(*command)
+    assert Path("s/earlier/1/results.csv").read_text() == before
+
+
+@pytest.mark.slow
 def test_a_killed_study_resumes_on_a_two_node_cluster(cli, site_files, tmp_path):
     Path("study.toml").write_text(
         STUDY.replace("cycles = 4", "cycles = 300\nearly-stopping = false")

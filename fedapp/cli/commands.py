@@ -95,15 +95,15 @@ def inspect(options: Namespace) -> None:
     from fedapp.tables.splits import hold_out
     from fedapp.tables.summary import summarise
 
-    settings, site = Settings.parse(given_settings(options)), stem(options.file)
+    settings = Settings.parse(given_settings(options))
     table = read_table(options.file, settings.part(Reading))
     check_named_columns(settings, [table])
-    split = hold_out(table, np.arange(table.rows), settings.part(Holdout), site)
+    split = hold_out(table, np.arange(table.rows), settings.part(Holdout))
     summary = summarise(table, split, settings.min_count)
     if options.json:
         print(to_json(summary).decode(), end="")
     else:
-        show_summary(site, settings.label, summary, settings.min_count)
+        show_summary(stem(options.file), settings.label, summary, settings.min_count)
 
 
 def export(options: Namespace) -> None:

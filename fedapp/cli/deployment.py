@@ -164,13 +164,13 @@ def site(options: Namespace) -> None:
     _become_service()
     settings = SiteSettings.parse(given_settings(options))
     kit = service.open_kit(options.kit, options.key, options.address)
-    holding = service.open_data(kit.site, options.file, settings.part(Reading))
+    data = service.open_data(kit.site, options.file, settings)
     if options.check:
         check_connection(kit)
         print("The kit, the file and the connection are in order.")
     else:
         folder = options.folder or options.kit.with_suffix(".site")
-        service.serve(kit, holding, settings, folder)
+        service.serve(kit, data, settings, folder)
 
 
 def _consortium(options: Namespace) -> "Consortium":

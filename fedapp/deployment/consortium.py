@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from fedapp import files
+from fedapp import files, records
 from fedapp.deployment import keys
 from fedapp.errors import FedappError, suggestion
 
 FORMAT = 1
 LOOPBACK = "127.0.0.1"
+REGISTER = "consortium.json"
 
 
 class Kit(msgspec.Struct, frozen=True, rename="kebab"):
@@ -57,7 +58,11 @@ def check_site_name(name: str) -> None:
 
 
 def read_kit(path: Path) -> Kit:
-    return files.read_record(path, Kit, FORMAT, "Ask the coordinator for the kit again.")
+    remedy = "Ask the coordinator for the kit again."
+    kit: Kit = records.read(path, FORMAT, remedy, Kit)
+    if not keys.is_certificate(kit.authority):
+        raise records.DamagedError(f"{path} is damaged. {remedy}")
+    return kit
 
 
 @dataclass(frozen=True)
@@ -66,9 +71,9 @@ class Consortium:
 
     @classmethod
     def create(cls, folder: Path, address: str, hosts: Sequence[str], sites: Sequence[str]) -> Self:
-        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        if files.names_in(folder):
             raise FedappError(f"{folder} exists. Choose another folder, or use `fedapp add-site`.")
-        with files.draft_of(folder) as draft:
+        with files.draft_of(folder, last=REGISTER) as draft:
             draft.mkdir(mode=0o700)
             made, key = cls(draft), keys.new_key()
             files.write(draft / "authority.key", key.encode(), private=True)
@@ -77,6 +82,7 @@ class Consortium:
             made.renew(address, hosts)
             for site in sites:
                 made.add_site(site)
+        folder.chmod(0o700)
         return cls(folder)
 
     @property
@@ -97,9 +103,10 @@ class Consortium:
         return self.folder / "kits" / f"{site}.kit"
 
     def register(self) -> Register:
-        if not (path := self.folder / "consortium.json").exists():
+        if not (path := self.folder / REGISTER).exists():
             raise FedappError(f"{self.folder} is no consortium. Make one with `fedapp init`.")
-        return files.read_record(path, Register, FORMAT, "Restore it from a backup.")
+        register: Register = records.read(path, FORMAT, "Restore it from a backup.", Register)
+        return register
 
     def add_site(self, site: str, public_key: bytes | None = None) -> None:
         register = self.register()
@@ -115,7 +122,7 @@ class Consortium:
         if public in (*register.sites.values(), *register.revoked_keys):
             raise FedappError("That key is another site's, or was revoked. Make a new one.")
         kit = Kit(FORMAT, site, register.address, self.authority.read_text(), key)
-        files.write_record(self.kit_path(site), kit, private=True)
+        records.write(self.kit_path(site), kit, private=True)
         register.sites[site] = public
         self._store(register)
 
@@ -138,13 +145,13 @@ class Consortium:
         # The coordinator's own programs reach the SuperLink on loopback.
         named = [*register.hosts, host_and_port(register.address)[0], *hosts, LOOPBACK]
         register.hosts = list(dict.fromkeys(named))
-        authority_key = (self.folder / "authority.key").read_text()
+        authority_key = (self.folder / "authority.key").read_text(errors="replace")
         certificate = keys.server_certificate(key, authority_key, register.hosts, days)
         files.write(self.server_pem, (certificate + key).encode(), private=True)
         self._store(register)
 
     def _store(self, register: Register) -> None:
-        files.write_record(self.folder / "consortium.json", register)
+        records.write(self.folder / REGISTER, register)
 
 
 def _is_host(text: str) -> bool:

@@ -1,10 +1,11 @@
 """`fedapp coordinator`: a SuperLink on loopback, and the gateway before it."""
 
-import asyncio
 import json
 import logging
 import socket
 import ssl
+import threading
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -45,6 +46,7 @@ class Members:
             files.write(self.consortium.flower_home / "roster.json", json.dumps(roster).encode())
             self.standings = {key_header(key): "revoked" for key in register.revoked_keys}
             self.standings |= {key_header(key): "member" for key in register.sites.values()}
+        (self.consortium.flower_home / "roster.json").touch()  # tells a run that sites can connect
         online = {node.name for node in self.control.nodes() if node.status == "online"}
         for site in sorted(online ^ self.online):
             log.info("%s is %s.", site, "online" if site in online else "offline")
@@ -56,7 +58,7 @@ class Members:
 
 def serve(consortium: Consortium, listen: str) -> None:
     register, home = consortium.register(), consortium.flower_home
-    _check_expiry(consortium)
+    _check_certificates(consortium)
     with (
         files.locked(home / ".lock", f"A coordinator is running for {consortium.folder} already."),
         _listener(listen, register.address) as public,
@@ -82,28 +84,37 @@ def serve(consortium: Consortium, listen: str) -> None:
             members = Members(consortium, control)
             members.update()
             trust = ssl.create_default_context(cafile=authority)
-            inner = httpx.AsyncClient(
-                base_url=f"https://{LOOPBACK}:{port}", verify=trust, timeout=60, trust_env=False
-            )
+            app = gateway(f"https://{LOOPBACK}:{port}", trust, members.standing)
             config = uvicorn.Config(
-                gateway(inner, members.standing), ssl_certfile=str(pem), log_level="warning",
-                lifespan="off", server_header=False,
-                timeout_graceful_shutdown=2, timeout_keep_alive=30,
+                app, ssl_certfile=str(pem), log_level="warning", lifespan="off",
+                server_header=False, timeout_graceful_shutdown=2, timeout_keep_alive=30,
             )  # fmt: skip
             log.info("Sites can connect to %s. Ctrl-C stops the coordinator.", register.address)
             try:
-                asyncio.run(_run(uvicorn.Server(config), public, members.update))
+                _run(uvicorn.Server(config), public, members.update)
             except httpx.HTTPError:
                 raise FedappError(
                     f"Flower's SuperLink has stopped. See {home / 'superlink.log'}."
                 ) from None
 
 
-async def _run(server: uvicorn.Server, public: socket.socket, update: Callable[[], None]) -> None:
-    serving = asyncio.create_task(server.serve([public]))
-    while not (await asyncio.wait([serving], timeout=1))[0]:
-        await asyncio.to_thread(update)
-    serving.result()
+def _run(server: uvicorn.Server, public: socket.socket, update: Callable[[], None]) -> None:
+    """Serve until a signal comes, or `update`, which is called every second, fails."""
+    failures: list[Exception] = []
+
+    def keep_updating() -> None:
+        while not server.should_exit:
+            time.sleep(1)
+            try:
+                update()
+            except Exception as error:
+                failures.append(error)
+                server.should_exit = True
+
+    threading.Thread(target=keep_updating, daemon=True).start()
+    server.run([public])
+    if failures:
+        raise failures[0]
 
 
 def _listener(listen: str, address: str) -> socket.socket:
@@ -124,7 +135,15 @@ def _listener(listen: str, address: str) -> socket.socket:
     return listener
 
 
-def _check_expiry(consortium: Consortium) -> None:
+def _check_certificates(consortium: Consortium) -> None:
+    if not keys.is_certificate(consortium.authority.read_text(errors="replace")):
+        raise FedappError(f"{consortium.authority} is damaged. Restore it from a backup.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(consortium.server_pem)
+    except ssl.SSLError:
+        raise FedappError(
+            f"{consortium.server_pem} is damaged. Run `fedapp renew {consortium.folder}`."
+        ) from None
     end, remedy = (
         keys.expiry(consortium.server_pem.read_bytes()),
         f"`fedapp renew {consortium.folder}`",

@@ -17,7 +17,7 @@ from flwr.common import Config
 from fedapp import files
 from fedapp.arrays import Array, pack, to_json
 from fedapp.deployment.ledger import Ledger, Reply, name_of
-from fedapp.errors import RefusalError, listed
+from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation import flower_internals as flower
 from fedapp.federation import run_folder
 from fedapp.federation.client import Holding, SiteClient
@@ -36,8 +36,11 @@ log = logging.getLogger(__name__)
 
 
 class GuardedClient(SiteClient):
-    def __init__(self, holding: Holding, settings: SiteSettings, folder: Path) -> None:
-        super().__init__(holding, workbench_cache())
+    def __init__(
+        self, data: Callable[[bool], Holding], settings: SiteSettings, folder: Path
+    ) -> None:
+        super().__init__(data(bool(settings.max_epsilon)), workbench_cache())
+        self.data = data
         self.reading, self.terms = settings.part(Reading), settings.part(Terms)
         self.folder, self.ledger = folder, Ledger(folder)
         self.records: list[object] = []
@@ -46,8 +49,15 @@ class GuardedClient(SiteClient):
         self.contexts: dict[int, Context] = {}
         if not (secret := folder / "secret").exists():
             files.write(secret, secrets.token_bytes(32), private=True)
-        # With a secret, the fingerprint cannot be used to test guesses at the table's content.
-        self.fingerprint = hmac.digest(secret.read_bytes(), self.fingerprint, "sha256")
+        self.secret = secret.read_bytes()
+        if len(self.secret) != 32 or not any(self.secret):
+            raise FedappError(
+                f"{secret} is damaged. Restore it, or delete it if no run is to be resumed."
+            )
+
+    def fingerprint(self, is_private: bool) -> bytes:
+        """With a secret, the fingerprint cannot be used to test guesses at the table's content."""
+        return hmac.digest(self.secret, self.data(is_private).table.digest, "sha256")
 
     def answer(self, message: Message) -> Message:
         """Nothing leaves without its line in the audit log, and no exception's text at all."""
@@ -68,8 +78,10 @@ class GuardedClient(SiteClient):
         return super().release(record)
 
     def admit(self, greeting: Greeting) -> None:
+        self._check_terms(greeting)
+        self.holding = self.data(bool(greeting.privacy.dp_epsilon))
         super().admit(greeting)
-        reading, table = self.reading, self.table
+        reading, table = self.reading, self.holding.table
         if greeting.label and key(greeting.label) != key(reading.label):
             raise RefusalError(
                 f"It offers the label {reading.label!r}, and not {greeting.label!r}."
@@ -80,9 +92,8 @@ class GuardedClient(SiteClient):
         withheld = set(map(key, table.headers)) - set(map(key, offered))
         if asked := [name for name in greeting.columns if key(name) in withheld]:
             raise RefusalError(f"It does not offer {listed(map(repr, asked))}. Change --columns.")
-        if len(self.holding.split(greeting.holdout).training) < reading.min_count:
+        if len(self.split(greeting).training) < reading.min_count:
             raise RefusalError("It would train on fewer than min-count rows. Hold out fewer.")
-        self._check_terms(greeting)
 
     def summary(self, greeting: Greeting) -> Summary:
         compute, privacy = partial(super().summary, greeting), greeting.privacy
@@ -160,19 +171,33 @@ class GuardedClient(SiteClient):
         )
 
     def _audit(self, message: Message, reply: Message) -> None:
-        arrays = reply.content.array_records.values() if reply.has_content() else []
-        entry = {
+        entry: dict[str, object] = {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "run": str(message.metadata.run_id),
             "call": message.metadata.message_type,
             "error": reply.error.reason if reply.has_error() else None,
             "records": [] if reply.has_error() else [{type(r).__name__: r} for r in self.records],
             "secure-aggregation": reply.has_content() and flower.SECAGG in reply.content,
-            "weights": [
-                {"bytes": len(array.data), "sha256": hashlib.sha256(array.data).hexdigest()}
-                for record in arrays
-                for array in record.values()
-            ],
+            "weights": [],
+            "envelope": {},
         }
-        with (self.folder / "audit.jsonl").open("a", encoding="utf-8") as file:
-            print(json.dumps(json.loads(to_json(entry)), ensure_ascii=False), file=file)
+        if reply.has_content():
+            content = reply.content
+            arrays = [
+                array for record in content.array_records.values() for array in record.values()
+            ]
+            entry["weights"] = [_logged(array.data) for array in arrays]
+            # Taken from the message itself, so that nothing can leave without being here.
+            entry["envelope"] = {
+                name: {key: _logged(value) for key, value in record.items()}
+                for records in (content.config_records, content.metric_records)
+                for name, record in records.items()
+            }
+        line = json.dumps(json.loads(to_json(entry)), ensure_ascii=False)
+        files.append_line(self.folder / "audit.jsonl", line.encode())
+
+
+def _logged(value: object) -> object:
+    if isinstance(value, bytes):
+        return {"bytes": len(value), "sha256": hashlib.sha256(value).hexdigest()}
+    return list(map(_logged, value)) if isinstance(value, list) else value

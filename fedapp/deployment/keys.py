@@ -69,6 +69,14 @@ def server_certificate(
     return _certificate("fedapp coordinator", key, authority_key, days, extensions)
 
 
+def is_certificate(pem: str) -> bool:
+    try:
+        x509.load_pem_x509_certificate(pem.encode())
+    except ValueError:
+        return False
+    return True
+
+
 def expiry(certificate: bytes) -> datetime:
     return x509.load_pem_x509_certificate(certificate).not_valid_after_utc
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
-from fedapp import files
+from fedapp import files, records
 from fedapp.arrays import pack, unpack
 from fedapp.errors import RefusalError
 
-FORMAT = 1
+FORMAT = 2
 Reply = TypeVar("Reply")
 
 
@@ -32,7 +32,7 @@ class Ledger:
         self.path, self.replies = folder / "ledger.json", folder / "replies"
         remedy = "Restore it from a backup: without it, the budget would start afresh."
         is_new = not (self.path.exists() or self.replies.exists())
-        self.book = Book() if is_new else files.read_record(self.path, Book, FORMAT, remedy)
+        self.book: Book = Book() if is_new else records.read(self.path, FORMAT, remedy, Book)
 
     def spent(self, without: str = "") -> float:
         return sum(charge.epsilon for run, charge in self.book.runs.items() if run != without)
@@ -40,14 +40,24 @@ class Ledger:
     def charge(self, run: str, epsilon: float, delta: float) -> None:
         if run not in self.book.runs or self.book.runs[run].epsilon < epsilon:
             book = Book(FORMAT, self.book.runs | {run: Charge(epsilon, delta)})
-            files.write_record(self.path, book)
+            records.write(self.path, records.sealed(msgspec.to_builtins(book)))
             self.book = book
 
     def once(self, run: str, step: str, kind: type[Reply], compute: Callable[[], Reply]) -> Reply:
         """Asked again, as after a crash, a site repeats its reply. Fresh noise would cost more."""
-        if not (path := self.replies / run / step).exists():
-            files.write(path, pack(compute()))
-        return unpack(path.read_bytes(), kind)
+        bare = self.replies / run / step  # format 1 stored the reply alone
+        path = bare.with_suffix(".reply")
+        if not (path.exists() or bare.exists()):
+            files.write(path, pack(records.sealed({"format": FORMAT, "reply": pack(compute())})))
+        try:
+            if bare.exists():
+                return unpack(bare.read_bytes(), kind)
+            return unpack(records.read(path, FORMAT, "", syntax=msgspec.msgpack)["reply"], kind)
+        except ValueError:
+            raise RefusalError(
+                f"Its stored reply, replies/{run}/{step}, is damaged, and a fresh one would pass "
+                "the privacy budget. Restore it from a backup, or start a new run."
+            ) from None
 
     def hold_to(self, run: str, plan: bytes) -> None:
         """The noise is set for one plan, so a run cannot change it on the way."""

@@ -5,48 +5,47 @@ each message. This one never asks for the bundle or the run config, and opens no
 """
 
 import logging
-import ssl
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
 import httpx
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message
 
 from fedapp import files
 from fedapp.deployment import keys
 from fedapp.deployment.consortium import Kit
+from fedapp.deployment.diagnosis import Clock, connection_to
+from fedapp.deployment.gateway import key_header
 from fedapp.federation import flower_internals as flower
-from fedapp.federation.flower_internals import fleet_calls, object_calls, objects, transfer
+from fedapp.federation.flower_internals import fleet_calls
 
 HEARTBEAT_SECONDS = 10  # Flower's least; it takes a node for offline after two
 TRANSFER_SECONDS = 600
 log = logging.getLogger(__name__)
 
 
-def trust(kit: Kit) -> ssl.SSLContext:
-    """The consortium's authority, and no other."""
-    return ssl.create_default_context(cadata=kit.authority)
-
-
 class SuperNode:
-    def __init__(self, kit: Kit, folder: Path) -> None:
-        key = keys.private_key(kit.key)
-        signing = flower.NodeAuthHttpInterceptor(key, key.public_key())
-        self.fleet = flower.FleetHttpClient(
-            f"https://{kit.address}", interceptors=[signing], verify=trust(kit)
-        )
-        self.public_key, self.id_file = keys.public_half(kit.key).encode(), folder / "node-id"
+    def __init__(self, kit: Kit, folder: Path, clock: Clock) -> None:
+        self.key, self.public_key = keys.private_key(kit.key), keys.public_half(kit.key)
+        self.clock, self.id_file = clock, folder / "node-id"
+        self.http = connection_to(kit)
+        self.http.auth = self._sign
+        self.fleet = flower.api_client(flower.FleetHttpClient, f"https://{kit.address}", self.http)
         flower.hasten_transfers(TRANSFER_SECONDS)
 
     def serve(
         self, answer: Callable[[Message], Message], on_connect: Callable[[], None]
     ) -> NoReturn:
         """Answer messages until the connection fails with an `httpx.HTTPError`."""
-        with self._session() as node:
+        with self.http, self._session() as node:
             on_connect()
             busy = 0.0
             while True:
@@ -57,15 +56,23 @@ class SuperNode:
                     # Quick while a run is on, and light on the coordinator otherwise.
                     time.sleep(min(0.03 + (time.monotonic() - busy) / 20, 1))
 
+    def _sign(self, request: httpx.Request) -> httpx.Request:
+        """By the coordinator's clock, as Flower refuses a signature from over 5 s ahead."""
+        now = datetime.fromtimestamp(self.clock(), UTC).isoformat()
+        signature = self.key.sign(now.encode(), ec.ECDSA(hashes.SHA256()))
+        request.headers[flower.PUBLIC_KEY_HEADER] = key_header(self.public_key)
+        request.headers[flower.TIMESTAMP_HEADER] = now
+        request.headers[flower.SIGNATURE_HEADER] = b64encode(signature).decode()
+        return request
+
     @contextmanager
     def _session(self) -> Iterator[flower.Node]:
         """A new activation tells the server to send again whatever this site had not answered."""
-        if self.id_file.exists():
-            self._deactivate(
-                int(self.id_file.read_text())
-            )  # after a crash, it still counts as online
+        # After a crash the node still counts as online. Without its id, that lapses in 20 s.
+        with suppress(FileNotFoundError, ValueError):
+            self._deactivate(int(self.id_file.read_bytes()))
         request = fleet_calls.ActivateNodeRequest(
-            public_key=self.public_key, heartbeat_interval=HEARTBEAT_SECONDS
+            public_key=self.public_key.encode(), heartbeat_interval=HEARTBEAT_SECONDS
         )
         node, ended = (
             flower.Node(node_id=self.fleet.ActivateNode(request).node_id),
@@ -75,9 +82,14 @@ class SuperNode:
         threading.Thread(target=self._beat, args=[node, ended], daemon=True).start()
         try:
             yield node
-        finally:
+        except httpx.TransportError:
+            raise  # saying goodbye would only wait for the same broken connection
+        except BaseException:
             ended.set()
             self._deactivate(node.node_id)
+            raise
+        finally:
+            ended.set()
 
     def _deactivate(self, node_id: int) -> None:
         with suppress(httpx.HTTPError):
@@ -86,7 +98,7 @@ class SuperNode:
     def _beat(self, node: flower.Node, ended: threading.Event) -> None:
         request = flower.SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_SECONDS)
         while not ended.wait(HEARTBEAT_SECONDS / 2):
-            with suppress(httpx.HTTPError):
+            with suppress(httpx.HTTPError, RuntimeError):  # the connection may just have closed
                 self.fleet.SendNodeHeartbeat(request)
 
     def _receive(self, node: flower.Node) -> Message | None:
@@ -95,34 +107,12 @@ class SuperNode:
             return None
         run_id, tree = pulled.messages_list[0].metadata.run_id, pulled.message_object_trees[0]
         with _unless_withdrawn():
-            message: Message = transfer.pull_and_inflate_object_from_tree(
-                tree,
-                object_calls.make_pull_object_fn_protobuf(self.fleet.PullObject, node, run_id),
-                object_calls.make_confirm_message_received_fn_protobuf(
-                    self.fleet.ConfirmMessageReceived, node, run_id
-                ),
-                return_type=Message,
-            )
-            vars(message.metadata)["_message_id"] = tree.object_id
-            return message
+            return flower.pull_message(self.fleet, node, run_id, tree)
         return None
 
     def _send(self, node: flower.Node, reply: Message) -> None:
-        vars(reply.metadata)["_message_id"] = reply.object_id
-        with _unless_withdrawn(), objects.no_object_id_recompute():
-            request = fleet_calls.PushMessagesRequest(
-                node=node,
-                messages_list=[flower.message_to_proto(flower.remove_content_from_message(reply))],
-                message_object_trees=[objects.get_object_tree(reply)],
-            )
-            accepted = self.fleet.PushMessages(request)
-            transfer.push_objects(
-                objects.get_all_nested_objects(reply),
-                object_calls.make_push_object_fn_protobuf(
-                    self.fleet.PushObject, node, reply.metadata.run_id, accepted.session_id
-                ),
-                object_ids_to_push=set(accepted.objects_to_push),
-            )
+        with _unless_withdrawn():
+            flower.push_message(self.fleet, node, reply)
 
 
 @contextmanager

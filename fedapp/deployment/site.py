@@ -2,7 +2,8 @@
 
 import logging
 import time
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,36 +32,41 @@ def open_kit(path: Path, key: Path | None, address: str) -> Kit:
     if not (key or kit.key):
         raise FedappError(f"{path} has no key, as this site made its own. Name that with --key.")
     kit = msgspec.structs.replace(
-        kit, key=key.read_text() if key else kit.key, address=address or kit.address
+        kit, key=key.read_text(errors="replace") if key else kit.key, address=address or kit.address
     )
     host_and_port(kit.address)
     return kit
 
 
-def open_data(site: str, path: Path, reading: Reading) -> Holding:
-    table = read_table(path, reading)
-    check_named_columns(reading, [table])
-    offered = listed([*table.number_names, *table.texts], 50)
-    log.info(
-        "Read %s rows from %s. Label: %s. On offer: %s.",
-        f"{table.rows:,}",
-        path,
-        reading.label,
-        offered,
-    )
-    return Holding(
-        site, reading.label, table, partial(hold_out, table, np.arange(table.rows), site=site)
-    )
+def open_data(site: str, path: Path, settings: SiteSettings) -> Callable[[bool], Holding]:
+    """A private run needs the file read row by row, so each way is read when first asked for."""
+    reading = settings.part(Reading)
+
+    @cache
+    def holding(is_private: bool) -> Holding:
+        table = read_table(path, reading, is_private=is_private)
+        check_named_columns(reading, [table])
+        offered = listed([*table.number_names, *table.texts], 50)
+        log.info(
+            "Read %s rows from %s. Label: %s. On offer: %s.",
+            f"{table.rows:,}", path, reading.label, offered,
+        )  # fmt: skip
+        return Holding(site, reading.label, table, partial(hold_out, table, np.arange(table.rows)))
+
+    holding(bool(settings.max_epsilon))
+    return holding
 
 
-def serve(kit: Kit, holding: Holding, settings: SiteSettings, folder: Path) -> NoReturn:
+def serve(
+    kit: Kit, data: Callable[[bool], Holding], settings: SiteSettings, folder: Path
+) -> NoReturn:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with files.locked(folder / ".lock", f"This site is running already, in {folder}."):
         handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("fedapp").addHandler(handler)
         use_one_thread()
-        client, node, said = GuardedClient(holding, settings, folder), SuperNode(kit, folder), ""
+        client, said = GuardedClient(data, settings, folder), ""
 
         if spent := client.ledger.spent():
             log.info("Epsilon spent so far: %g.", spent)
@@ -75,7 +81,7 @@ def serve(kit: Kit, holding: Holding, settings: SiteSettings, folder: Path) -> N
         )
         while True:
             try:
-                check_connection(kit)
+                node = SuperNode(kit, folder, check_connection(kit))
                 node.serve(client.answer, partial(say, connected))
             except UnreachableError as error:
                 say(f"{error} Trying again.")

@@ -3,31 +3,52 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fedapp.errors import RefusalError
+from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation import run_folder
-from fedapp.federation.checkpoint import Checkpoints, changes, checkpoints_beside
-from fedapp.federation.run import Progress, Run, Watcher
+from fedapp.federation.checkpoint import changes, checkpoints_beside
+from fedapp.federation.rounds import changed_sites, federate
+from fedapp.federation.run import Progress, Watcher
+from fedapp.federation.sites import Sites
 from fedapp.reports.run_report import run_report
 from fedapp.settings import Settings
 
+Connect = Callable[[float], Sites]  # waits for so many seconds for the sites that are offline
 
-def conduct(settings: Settings, watch: Watcher, run: Callable[[Checkpoints], Run]) -> None:
+
+def conduct(settings: Settings, watch: Watcher, connect: Connect) -> None:
     folder = Path(settings.out)
     # After `fedapp train` is killed its run goes on, so a resuming one waits and may find it done.
     with checkpoints_beside(folder, settings.site_timeout if settings.resume else 0) as checkpoints:
-        is_there = (
-            settings.resume and not settings.overwrite and (folder / run_folder.MODEL).exists()
-        )
-        before = run_folder.load(folder)[2] if is_there else None
-        if before and before.data == settings.data and not changes(before, settings):
-            watch(Progress("The run is complete already.", is_notice=True))
+        is_there = (folder / run_folder.MODEL).exists()
+        if is_there and settings.resume and not settings.overwrite:
+            watch(Progress(_check_finished(folder, settings, connect), is_notice=True))
             return
-        run_folder.check_free(folder, settings.overwrite)
+        run_folder.check_free(folder, settings.overwrite or settings.resume)
         try:
-            finished = run(checkpoints)
+            finished = federate(connect(settings.site_timeout), settings, watch, checkpoints)
         except RefusalError:
             if settings.data and not settings.resume:  # the same simulation would only fail again
                 checkpoints.discard()
             raise
         run_folder.save(finished, folder, run_report(finished))
         checkpoints.discard()
+
+
+def _check_finished(folder: Path, settings: Settings, connect: Connect) -> str:
+    """What to tell someone who resumes a run that has ended."""
+    remedy = "Choose another --out, or add --overwrite."
+    if changed := changes(run_folder.load(folder)[2], settings):
+        raise FedappError(f"{folder} holds a finished run with {listed(changed)}. {remedy}")
+    stored = run_folder.load_metrics(folder).get("fingerprints")
+    if not stored:
+        return "This run has finished. It keeps no fingerprint to compare today's data with."
+    before = {name: bytes.fromhex(fingerprint) for name, fingerprint in stored.items()}
+    now = connect(0).identify(bool(settings.dp_epsilon))
+    if changed := changed_sites(before, now, settings):
+        raise FedappError(
+            f"{folder} holds a finished run, but the data of {listed(changed)} has changed since. "
+            f"{remedy}"
+        )
+    away = sorted(before.keys() - now.keys())
+    unchecked = f" The data of {listed(away)} was not compared, as no answer came." if away else ""
+    return f"The run is complete already.{unchecked}"

@@ -28,8 +28,8 @@ from fedapp.errors import FedappError
 from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.client import SiteClient
 from fedapp.federation.client_app import client_app
-from fedapp.federation.flower_internals import allow_messages
-from fedapp.federation.link import Absence, Call, GridLink, Link, SiteRefusedError
+from fedapp.federation.flower_internals import allow_messages, set_id
+from fedapp.federation.link import Absence, Call, GridLink, Link, Refused
 from fedapp.federation.rounds import federate
 from fedapp.federation.run import Run, Watcher
 from fedapp.federation.simulated import simulated_clients
@@ -48,14 +48,15 @@ class LocalLink:
         self._decoded: tuple[Parameters | None, NDArrays] = (None, [])
 
     def exchange(
-        self, calls: Mapping[int, Call], read: Callable[[int, Any], Any]
+        self, calls: Mapping[int, Call], read: Callable[[int, Any], Any], refused: Refused
     ) -> dict[int, Any]:
         results = {}
         for node, call in calls.items():
             try:
                 reply = self._answer(self.clients[node], call)
             except FedappError as error:
-                raise SiteRefusedError(node, str(error)) from None
+                results[node] = refused(node, str(error))
+                continue
             try:
                 results[node] = read(node, reply)
             except ValueError as error:
@@ -99,7 +100,7 @@ class LocalGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         self.inbox = {str(message.metadata.dst_node_id): message for message in messages}
         for message_id, message in self.inbox.items():
-            vars(message.metadata)["_message_id"] = message_id
+            set_id(message, message_id)
         return list(self.inbox)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
@@ -114,18 +115,15 @@ class LocalGrid(Grid):
     set_run = run = create_message = send_and_receive = _unused  # type: ignore[assignment]
 
 
-def run_locally(
-    tables: dict[str, Table],
-    settings: Settings,
-    watch: Watcher,
-    checkpoints: Checkpoints | None = None,
-) -> Run:
+def local_sites(tables: dict[str, Table], settings: Settings) -> Sites:
+    clients = dict(enumerate(simulated_clients(tables, settings), 1))
+    link: Link = LocalLink(clients)
+    if settings.secure_aggregation:
+        link = GridLink(LocalGrid(clients), settings.site_timeout, poll_seconds=0)
+    return Sites(link, {node: client.name for node, client in clients.items()}, settings.quorum)
+
+
+def run_locally(tables: dict[str, Table], settings: Settings, watch: Watcher) -> Run:
+    """In memory, without a checkpoint or a run folder."""
     with one_thread():
-        clients = dict(enumerate(simulated_clients(tables, settings), 1))
-        nodes = {node: client.name for node, client in clients.items()}
-        link: Link = LocalLink(clients)
-        if settings.secure_aggregation:
-            link = GridLink(LocalGrid(clients), settings.site_timeout, poll_seconds=0)
-        return federate(
-            Sites(link, nodes, settings.quorum), settings, watch, checkpoints or Checkpoints()
-        )
+        return federate(local_sites(tables, settings), settings, watch, Checkpoints())

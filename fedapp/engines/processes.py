@@ -29,9 +29,8 @@ def flower_environment(home: Path) -> dict[str, str]:
     return os.environ | {
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
         # Flower's own calls stay on this machine, whatever proxy is set for others.
-        "no_proxy": ",".join(
-            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-        ),
+        "no_proxy": "*",
+        "NO_PROXY": "*",
         "FLWR_LOG_LEVEL": "WARNING",  # or a SuperLink logs every poll of every site
         "FLWR_HOME": str(home),
         "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from flwr.app import Context
 from flwr.client import Client
@@ -16,20 +16,19 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedapp.engines.conduct import conduct
 from fedapp.engines.events import EVENTS, Events
-from fedapp.errors import FedappError, listed
+from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation import run_folder
-from fedapp.federation.checkpoint import Checkpoints
 from fedapp.federation.control import ROSTER
 from fedapp.federation.flower_internals import hasten_transfers
 from fedapp.federation.link import GridLink
-from fedapp.federation.rounds import federate
-from fedapp.federation.run import Progress, Run, Watcher
+from fedapp.federation.run import Progress, Watcher
 from fedapp.federation.sites import Sites
 from fedapp.reports.console import show_run
 from fedapp.settings import Settings
 from fedapp.tables.datasets import DATASETS, settings_for
 
 EXAMPLE = "wdbc"  # what a bare `flwr run .` trains on
+LOCAL_TRANSFER_SECONDS = 60  # for a whole reply, from the gateway to the SuperLink
 server_app = ServerApp()
 
 
@@ -41,19 +40,17 @@ def main(grid: Grid, context: Context) -> None:
         folder = Path(settings.out or Path(os.environ["FEDAPP_RUNS"], str(context.run_id)))
         settings = replace(settings, out=str(folder))
 
-        def run(checkpoints: Checkpoints) -> Run:
+        def connect(patience: float) -> Sites:
             if settings.data:
-                sites = _simulated_sites(grid, settings)
-            else:
-                sites = _real_sites(grid, settings, events.watch)
-            return federate(sites, settings, events.watch, checkpoints)
+                return _simulated_sites(grid, settings)
+            return _real_sites(grid, settings, events.watch, patience)
 
-        conduct(settings, events.watch, run)
+        conduct(settings, events.watch, connect)
+        show_run(run_folder.load_metrics(folder), folder)
     except (FedappError, OSError) as error:
         # `flwr run --stream` exits with 0 whatever happens, so the outcome is spelt out.
         events.fail(str(error))
         raise FedappError(str(error)) from None
-    show_run(run_folder.load_metrics(folder), folder)
     events.finish()
 
 
@@ -70,18 +67,23 @@ def _settings(run_config: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _real_sites(grid: Grid, settings: Settings, watch: Watcher) -> Sites:
+def _real_sites(grid: Grid, settings: Settings, watch: Watcher, patience: float) -> Sites:
     def notify(text: str) -> None:
         watch(Progress(text, is_notice=True))
 
-    roster: dict[str, int] = json.loads(Path(os.environ[ROSTER]).read_bytes())
+    def is_reachable() -> bool:
+        """A coordinator touches the file every second."""
+        return time.time() - roster_file.stat().st_mtime < 3
+
+    roster_file = Path(os.environ[ROSTER])
+    roster: dict[str, int] = json.loads(roster_file.read_bytes())
     if len(roster) < max(settings.quorum, 1):
         raise FedappError(
             f"The consortium has only {len(roster)} sites. Add some, or lower --quorum."
         )
-    hasten_transfers(settings.site_timeout)
-    link = GridLink(grid, settings.site_timeout, poll_seconds=0.05)
-    deadline, missing = time.monotonic() + settings.site_timeout, list[str]()
+    hasten_transfers(LOCAL_TRANSFER_SECONDS)
+    link = GridLink(grid, settings.site_timeout, 0.05, is_reachable)
+    deadline, missing = time.monotonic() + patience, list[str]()
     while True:
         online, before = set(grid.get_node_ids()), missing
         missing = sorted(name for name, node in roster.items() if node not in online)
@@ -99,10 +101,14 @@ def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
     while not (nodes := list(grid.get_node_ids())):
         time.sleep(0.05)
     link = GridLink(grid, settings.site_timeout, poll_seconds=0.005)
-    link.exchange(dict.fromkeys(nodes, GetPropertiesIns({})), lambda *_: None)
+    link.exchange(dict.fromkeys(nodes, GetPropertiesIns({})), lambda *_: None, _refuse)
     nodes = list(grid.get_node_ids())
     link.seconds *= len(nodes)  # sites queue for Ray's workers, so one may wait for all others
     return Sites(link, dict.fromkeys(nodes, ""))
+
+
+def _refuse(_: int, reason: str) -> NoReturn:
+    raise RefusalError(reason)
 
 
 def simulated_client(context: Context) -> Client:

@@ -1,7 +1,6 @@
 """A simulation on either engine, from settings to the run folder."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from fedapp.federation.run import Progress, Watcher
@@ -25,8 +24,10 @@ def simulate(settings: Settings, watch: Watcher) -> Path:
         del tables
         run_on_ray(settings, nodes, watch)
     else:
+        from fedapp.arithmetic import one_thread
         from fedapp.engines.conduct import conduct
-        from fedapp.engines.local import run_locally
+        from fedapp.engines.local import local_sites
 
-        conduct(settings, watch, partial(run_locally, tables, settings, watch))
+        with one_thread():
+            conduct(settings, watch, lambda _: local_sites(tables, settings))
     return folder

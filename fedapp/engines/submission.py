@@ -41,7 +41,7 @@ def superlink(
 def flwr(environment: Mapping[str, str], *arguments: str | Path) -> dict[str, Any]:
     done = subprocess.run(
         ["flwr", *arguments, "--format", "json"],
-        env=environment, capture_output=True, text=True, timeout=120, check=False,
+        env=environment, capture_output=True, text=True, check=False,
     )  # fmt: skip
     answer: dict[str, Any] = json.loads(done.stdout) if done.stdout.startswith("{") else {}
     if not answer.get("success"):

@@ -11,7 +11,7 @@ import numpy as np
 from flwr.common import Parameters
 from flwr.server.strategy import Strategy
 
-from fedapp import files
+from fedapp import files, records
 from fedapp.arrays import pack, unpack
 from fedapp.errors import FedappError, listed
 from fedapp.federation.messages import Introduction
@@ -19,7 +19,7 @@ from fedapp.federation.run import Traffic
 from fedapp.learning.selection import Selection
 from fedapp.settings import Operation, Settings
 
-FORMAT = 1
+FORMAT = 2
 LEAST_INTERVAL = 1.0  # seconds; repeating that much work costs less than writing at every cycle
 # They change how a run is carried out, and never its weights.
 FREE_TO_CHANGE = {*Operation.annotations(), "engine", "workers", "data", "clients"}
@@ -37,7 +37,6 @@ class Checkpoint(msgspec.Struct):
     selection: Selection = msgspec.field(default_factory=Selection)
     traffic: dict[str, Traffic] = {}
     missed: dict[str, list[int]] = {}
-    format: int = FORMAT
 
 
 class Checkpoints:
@@ -55,9 +54,7 @@ class Checkpoints:
                 f"{self.path} holds an unfinished run. Add --resume to go on with it, or "
                 "--overwrite to start afresh."
             )
-        stored = files.read_record(
-            self.path, Checkpoint, FORMAT, "Start afresh with --overwrite.", unpack
-        )
+        stored = _read(self.path)
         if changed := changes(Settings.parse(stored.settings), settings):
             raise FedappError(
                 f"The run cannot resume with other settings. It had {listed(changed)}."
@@ -71,7 +68,9 @@ class Checkpoints:
         assert self.path
         started = time.monotonic()
         try:
-            files.write(self.path, pack(checkpoint))
+            files.write(
+                self.path, pack(records.sealed({"format": FORMAT, "state": pack(checkpoint)}))
+            )
         except OSError as error:
             raise FedappError(
                 f"The checkpoint {self.path} cannot be written: {error.strerror}. "
@@ -82,6 +81,15 @@ class Checkpoints:
     def discard(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> Checkpoint:
+    remedy = "Start afresh with --overwrite."
+    fields = records.read(path, FORMAT, remedy, syntax=msgspec.msgpack)
+    try:
+        return unpack(fields["state"] if fields["format"] > 1 else pack(fields), Checkpoint)
+    except ValueError:
+        raise records.DamagedError(f"{path} is damaged. {remedy}") from None
 
 
 @contextmanager

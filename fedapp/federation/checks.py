@@ -60,7 +60,6 @@ def check_update(result: FitRes, like: Parameters, size: int) -> None:
 def check_effort(result: FitRes, most_rows: int) -> None:
     require(isinstance(result.num_examples, int), "an impossible row count")
     require(0 < result.num_examples <= most_rows, "an impossible row count")
-    require(0 < float(result.metrics["summed_rates"]) < math.inf, "an impossible step count")
 
 
 def check_tally(tally: Tally, most_rows: int) -> None:

@@ -12,16 +12,15 @@ from fedapp.arithmetic import quick_arithmetic
 from fedapp.arrays import Array, pack, unpack
 from fedapp.errors import RefusalError
 from fedapp.federation import messages
-from fedapp.federation.messages import PLAN, RECORD, WEIGHT_RANGE, Greeting, Verdict
+from fedapp.federation.messages import IDENTIFY, PLAN, RECORD, WEIGHT_RANGE, Greeting, Verdict
 from fedapp.federation.workbench import Prepared, Workbench
 from fedapp.learning.accounting import summary_noise, threshold_log_odds
 from fedapp.learning.metrics import Scores, Tally, tally
 from fedapp.learning.private import PrivateSteps, noised_tally
-from fedapp.learning.recipe import rate_at
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.training import Optimizer, train
 from fedapp.randomness import generator
-from fedapp.settings import Holdout, Recipe
+from fedapp.settings import Recipe
 from fedapp.tables.noised import noised_summary
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import Summary, summarise
@@ -36,22 +35,43 @@ class Holding:
     name: str
     label: str
     table: Table
-    split: Callable[[Holdout], Split]
+    split: Callable[..., Split]  # from a `Holdout`, and for format 1 the site's name
     origin: messages.Origin = "file"
 
 
 class SiteClient(NumPyClient):
     def __init__(self, holding: Holding, workbench: Callable[[bytes], Workbench]) -> None:
         self.holding, self.workbench = holding, workbench
-        self.name, self.table, self.fingerprint = holding.name, holding.table, holding.table.digest
+        self.name = holding.name
         self._prepared: Prepared | None = None
 
+    @property
+    def table(self) -> Table:
+        return self.holding.table
+
+    def fingerprint(self, is_private: bool) -> bytes:
+        return self.table.digest
+
+    def split(self, greeting: Greeting) -> Split:
+        if greeting.splits_by_name and self.holding.origin != "partition":
+            return self.holding.split(greeting.holdout, self.name)
+        return self.holding.split(greeting.holdout)
+
     def get_properties(self, config: Config) -> dict[str, Scalar]:
-        greeting, holding = unpack(config[RECORD], Greeting), self.holding
+        if IDENTIFY in config:
+            request = unpack(config[IDENTIFY], messages.Identify)
+            _check_version(request.version)
+            identity = messages.Identity(self.name, self.fingerprint(request.is_private))
+            return {RECORD: self.release(identity)}
+        greeting = unpack(config[RECORD], Greeting)
+        _check_version(greeting.version)
         self.admit(greeting)
-        summary = self.summary(greeting)
         introduction = messages.Introduction(
-            self.name, holding.label, holding.origin, self.fingerprint, summary
+            self.name,
+            self.holding.label,
+            self.holding.origin,
+            self.fingerprint(bool(greeting.privacy.dp_epsilon)),
+            self.summary(greeting),
         )
         return {RECORD: self.release(introduction)}
 
@@ -77,10 +97,7 @@ class SiteClient(NumPyClient):
         return (
             [weights],
             rows if plan.recipe.weighting == "rows" else 1,
-            {
-                RECORD: self.release(messages.Visited(judged)),
-                "summed_rates": steps * rate_at(plan.recipe, visit.cycle),
-            },
+            {RECORD: self.release(messages.Visited(judged, steps))},
         )
 
     def evaluate(
@@ -105,11 +122,6 @@ class SiteClient(NumPyClient):
         return 1 if self.holding.origin == "partition" else greeting.min_count
 
     def admit(self, greeting: Greeting) -> None:
-        if greeting.version != __version__:
-            raise RefusalError(
-                f"It runs fedapp {__version__} and the coordinator {greeting.version}. "
-                "Install one version at both."
-            )
         if greeting.privacy.dp_epsilon and self.table.persons is not None:
             raise RefusalError(
                 "Epsilon holds for one row, and with an id-column a person may have many. Keep "
@@ -117,7 +129,7 @@ class SiteClient(NumPyClient):
             )
 
     def summary(self, greeting: Greeting) -> Summary:
-        split, privacy = self.holding.split(greeting.holdout), greeting.privacy
+        split, privacy = self.split(greeting), greeting.privacy
         if not privacy.hides("summaries"):
             return summarise(self.table, split, self.min_count(greeting))
         return noised_summary(
@@ -162,13 +174,12 @@ class SiteClient(NumPyClient):
         if not self._prepared or self._prepared.bench is not bench:
             greeting = bench.plan.greeting
             self.admit(greeting)
-            if bench.plan.fingerprints.get(self.name) != self.fingerprint:
+            fingerprint = self.fingerprint(bool(greeting.privacy.dp_epsilon))
+            if bench.plan.fingerprints.get(self.name) != fingerprint:
                 raise RefusalError(
                     "Its data has changed since the run began. Restore it, and add --resume."
                 )
-            site = Prepared.encode(
-                self.name, bench, self.table, self.holding.split(greeting.holdout)
-            )
+            site = Prepared.encode(self.name, bench, self.table, self.split(greeting))
             if not (len(site.training) or greeting.privacy.dp_epsilon):
                 raise RefusalError(
                     "It has no training row of the run's classes. Check --classes and --min-count."
@@ -184,3 +195,11 @@ class SiteClient(NumPyClient):
         if not math.isfinite(result.loss):
             raise DivergedError
         return result
+
+
+def _check_version(coordinators: str) -> None:
+    if coordinators != __version__:
+        raise RefusalError(
+            f"It runs fedapp {__version__} and the coordinator {coordinators}. "
+            "Install one version at both."
+        )

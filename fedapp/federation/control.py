@@ -1,22 +1,29 @@
 """A SuperLink's Control API, which Flower makes public only through its command line."""
 
+import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
 import httpx
 
-from fedapp.federation.flower_internals import ControlHttpClient, NodeInfo
+from fedapp.federation.flower_internals import ControlHttpClient, NodeInfo, api_client
 from fedapp.federation.flower_internals import control_calls as calls
 
 ROSTER = "FEDAPP_ROSTER"  # in a coordinator's processes, the file that gives each site's node id
 
 
 class Control:
+    """Calls wait for a SuperLink that is busy or paused, and fail at once if it is gone."""
+
     def __init__(self, port: int, authority: Path | None = None) -> None:
-        self.port, trusted = port, authority.read_bytes() if authority else None
-        self.client = ControlHttpClient.from_server_address(
-            f"127.0.0.1:{port}", not trusted, trusted, []
-        )
+        self.port = port
+        trust = ssl.create_default_context(cafile=authority) if authority else False
+        http = httpx.Client(
+            verify=trust, timeout=None, trust_env=False,
+            limits=httpx.Limits(max_keepalive_connections=0),  # a pause would outlast an idle one
+        )  # fmt: skip
+        url = f"{'https' if authority else 'http'}://127.0.0.1:{port}"
+        self.client = api_client(ControlHttpClient, url, http)
 
     def is_up(self) -> bool:
         try:

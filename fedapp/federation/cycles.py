@@ -11,6 +11,7 @@ from fedapp.federation.secure import secure_fit
 from fedapp.federation.sites import Sites
 from fedapp.federation.strategy import SeededManager, build_strategy, is_sequential
 from fedapp.learning.metrics import Tally, total
+from fedapp.learning.recipe import rate_at
 from fedapp.settings import Settings
 
 
@@ -62,6 +63,9 @@ class Cycles:
             replies = []
             for name, (reply, tally) in self._fit(calls, model.size).items():
                 tallies[name] = tally
+                reply.metrics["summed_rates"] = int(reply.metrics["steps"]) * rate_at(
+                    self.settings, cycle
+                )
                 replies.append((self.manager.clients[name], reply))
             merged, _ = self.strategy.aggregate_fit(server_round, replies, [])
             self.parameters = merged or self.parameters

@@ -6,62 +6,92 @@ import math
 import threading
 from collections.abc import Sized
 from types import SimpleNamespace
+from typing import TypeVar
 
+import httpx
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.app.message import remove_content_from_message
 from flwr.common import NDArrays
-from flwr.common.constant import ErrorCode, MessageTypeLegacy
+from flwr.common.constant import TIMESTAMP_HEADER, ErrorCode, MessageTypeLegacy
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS as SECAGG
 from flwr.common.secure_aggregation.secaggplus_constants import Key as SecAggKey
 from flwr.common.secure_aggregation.secaggplus_constants import Stage as SecAggStage
-from flwr.common.serde import message_to_proto
+from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.compat.common import recorddict_compat as records
 from flwr.proto import control_pb2 as control_calls
 from flwr.proto import fleet_pb2 as fleet_calls
+from flwr.proto import message_pb2 as object_calls
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
+from flwr.proto.message_pb2 import ObjectTree
 from flwr.proto.node_pb2 import Node, NodeInfo
 from flwr.server.workflow import constant as workflow
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER as PUBLIC_KEY_HEADER
+from flwr.supercore.constant import FLEET_HTTP_SIGNATURE_HEADER as SIGNATURE_HEADER
 from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supercore.inflatable import inflatable_object as objects
-from flwr.supercore.inflatable import inflatable_protobuf_utils as object_calls
+from flwr.supercore.inflatable import inflatable_protobuf_utils as object_transport
 from flwr.supercore.inflatable import inflatable_utils as transfer
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 __all__ = [
-    "FIT_CONFIG",
-    "GET_PROPERTIES",
-    "NODE_UNAVAILABLE",
-    "PUBLIC_KEY_HEADER",
-    "SECAGG",
-    "ControlHttpClient",
-    "FleetHttpClient",
-    "Node",
-    "NodeAuthHttpInterceptor",
-    "NodeInfo",
-    "SecAggKey",
-    "SecAggStage",
-    "SendNodeHeartbeatRequest",
-    "allow_messages",
-    "control_calls",
-    "fleet_calls",
-    "hasten_simulation", "hasten_transfers",
-    "message_to_proto",
-    "object_calls",
-    "objects",
-    "records",
-    "remove_content_from_message",
-    "strengthen_masks",
-    "transfer",
-    "workflow_state",
+    "PROTOBUF_MEDIA_TYPE", "PUBLIC_KEY_HEADER", "SECAGG", "SIGNATURE_HEADER", "TIMESTAMP_HEADER",
+    "ControlHttpClient", "FleetHttpClient", "Node", "NodeInfo", "SecAggKey", "SecAggStage",
+    "SendNodeHeartbeatRequest", "control_calls", "fleet_calls", "message_from_proto",
+    "object_calls", "objects", "records", "transfer",
 ]  # fmt: skip
 
 FIT_CONFIG = "fitins.config"
 GET_PROPERTIES = MessageTypeLegacy.GET_PROPERTIES
 NODE_UNAVAILABLE = ErrorCode.NODE_UNAVAILABLE
+LOST_ON_THE_WAY = (ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
+Api = TypeVar("Api", FleetHttpClient, ControlHttpClient)
+
+
+def api_client(api: type[Api], url: str, http: httpx.Client) -> Api:
+    """Flower's own constructor takes no HTTP client, and the one it makes obeys any proxy."""
+    client = api.__new__(api)
+    vars(client).update(_base_url=url, _client=http, _interceptors=(), _retry_invoker=None)
+    return client
+
+
+def set_id(message: Message, message_id: str) -> None:
+    vars(message.metadata)["_message_id"] = message_id
+
+
+def pull_message(fleet: FleetHttpClient, node: Node, run_id: int, tree: ObjectTree) -> Message:
+    """A message travels as a tree of parts, each named by its hash."""
+    message: Message = transfer.pull_and_inflate_object_from_tree(
+        tree,
+        object_transport.make_pull_object_fn_protobuf(fleet.PullObject, node, run_id),
+        object_transport.make_confirm_message_received_fn_protobuf(
+            fleet.ConfirmMessageReceived, node, run_id
+        ),
+        return_type=Message,
+    )
+    set_id(message, tree.object_id)
+    return message
+
+
+def push_message(fleet: FleetHttpClient, node: Node, message: Message) -> None:
+    with objects.no_object_id_recompute():
+        set_id(message, message.object_id)
+        accepted = fleet.PushMessages(
+            fleet_calls.PushMessagesRequest(
+                node=node,
+                messages_list=[message_to_proto(remove_content_from_message(message))],
+                message_object_trees=[objects.get_object_tree(message)],
+            )
+        )
+        transfer.push_objects(
+            objects.get_all_nested_objects(message),
+            object_transport.make_push_object_fn_protobuf(
+                fleet.PushObject, node, message.metadata.run_id, accepted.session_id
+            ),
+            object_ids_to_push=set(accepted.objects_to_push),
+        )
 
 
 def hasten_transfers(seconds: float) -> None:

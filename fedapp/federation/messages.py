@@ -3,6 +3,7 @@
 | Flower call      | the server sends           | the site replies                       |
 |------------------|----------------------------|----------------------------------------|
 | `get_properties` | `Greeting`                 | `Introduction`, with its `Summary`     |
+| `get_properties` | `Identify`                 | `Identity`                             |
 | `fit`            | weights, `Plan`, `Visit`   | its new weights and row count, `Visited` |
 | `evaluate`       | weights, `Plan`, `Validate`| `Tally`                                |
 | `evaluate`       | weights, `Plan`, `Examine` | `Verdict`                              |
@@ -25,22 +26,42 @@ from fedapp.settings import Holdout, Network, Privacy, Recipe
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summary
 
-PLAN, RECORD = "plan", "record"  # their keys in a Flower call's config or metrics
+PLAN, RECORD, IDENTIFY = (
+    "plan",
+    "record",
+    "identify",
+)  # keys in a Flower call's config
 
 FEWEST_MASKED = 3  # sites in a secure round; of two, each could work out the other
+MOST_MASKED = 30_000_000  # weights, which at 8 bytes each must pass the gateway in one piece
 WEIGHT_RANGE = 1024.0  # a secure round carries weights up to this size, and refuses larger ones
 # A site has a file of its own, or its rows of a table with a site column, or a partition's share.
 Origin = Literal["file", "column", "partition"]
 
 
-class Greeting(Struct, frozen=True):
+class Identify(Struct, frozen=True):
+    """Ask only whether the data is still the same, before a run resumes."""
+
     version: str
+    is_private: bool
+
+
+class Identity(Struct, frozen=True):
+    name: str
+    fingerprint: bytes
+
+
+class Greeting(Struct, frozen=True, omit_defaults=True):
+    """A ledger knows a run by these bytes, so a field that is added needs a default."""
+
+    version: str  # of the fedapp that began the run
     label: str  # empty: whichever the site offers
     columns: tuple[str, ...]
     holdout: Holdout
     min_count: int
     privacy: Privacy
     run: str = ""  # under differential privacy, tells a resumed run from a new one
+    splits_by_name: bool = True  # as runs of format 1 did, whose test rows must stay theirs
 
 
 class Introduction(Struct, frozen=True):
@@ -71,6 +92,7 @@ class Visit(Struct, frozen=True):
 
 class Visited(Struct, frozen=True):
     validation: Tally
+    steps: Annotated[int, Meta(ge=1, le=10**12)]  # taken in the visit, which SCAFFOLD divides by
 
 
 class Validate(Struct, frozen=True, tag=True):

@@ -34,18 +34,18 @@ from fedapp.version import __version__
 def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Checkpoints) -> Run:
     check_strategy(settings)
     stored = checkpoints.load(settings)
-    watch(Progress("Collecting the sites' summaries"))
-    greeting = unpack(stored.plan, messages.Plan).greeting if stored else _greeting(settings)
-    state = Checkpoint(settings.flat(), sites.introduce(greeting))
     if stored:
-        _check_unchanged(stored, state)
-        state = stored
-        watch(Progress(f"Resuming after cycle {state.cycle}.", is_notice=True))
+        _check_unchanged(stored, sites, settings)
+        watch(Progress(f"Resuming after cycle {stored.cycle}.", is_notice=True))
+    else:
+        watch(Progress("Collecting the sites' summaries"))
+    greeting = _greeting(settings)
+    state = stored or Checkpoint(settings.flat(), sites.introduce(greeting))
+    fingerprints = {site.name: site.fingerprint for site in state.introductions}
     summaries = {site.name: site.summary for site in state.introductions}
     are_virtual = state.introductions[0].origin == "partition"
     chosen = _choose(settings, summaries)
     if not stored:
-        fingerprints = {site.name: site.fingerprint for site in state.introductions}
         schema = _agree(state.introductions, chosen)
         state.plan = pack(
             messages.Plan(greeting, schema, chosen.part(Network), chosen.part(Recipe), fingerprints)
@@ -58,6 +58,11 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     for finding in found:
         watch(Progress(f"Note: {finding}", is_notice=True))
     layers = Layers(schema.inputs, len(schema.classes), settings.part(Network))
+    if settings.secure_aggregation and layers.weights.size > messages.MOST_MASKED:
+        raise FedappError(
+            f"Secure aggregation carries at most {messages.MOST_MASKED:,} weights, and this "
+            f"network has {layers.weights.size:,}. Lower --hidden."
+        )
     layers.initialise(generator(settings.seed, "weights"))
 
     Cycles(sites, chosen, layers.weights, state).run(watch, checkpoints)
@@ -74,6 +79,8 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
         schema=schema,
         layers=layers,
         summaries=summaries,
+        # A simulation's have no secret key, so they would let guesses at a private row be tested.
+        fingerprints={} if settings.data and settings.dp_epsilon else fingerprints,
         are_virtual=are_virtual,
         findings=found + sites.absences(verdicts),
         traffic=state.traffic,
@@ -98,20 +105,25 @@ def _greeting(settings: Settings) -> messages.Greeting:
         settings.min_count,
         settings.part(Privacy),
         run,
+        splits_by_name=False,
     )
 
 
-def _check_unchanged(stored: Checkpoint, now: Checkpoint) -> None:
-    before, present = (
-        {site.name: site.fingerprint for site in c.introductions} for c in (stored, now)
-    )
-    changed = {name for name in before.keys() & present.keys() if before[name] != present[name]}
-    if now.settings["data"]:  # a simulation has all its sites at hand
-        changed |= before.keys() ^ present.keys()
-    if changed:
+def changed_sites(before: dict[str, bytes], now: dict[str, bytes], settings: Settings) -> list[str]:
+    """By their fingerprints. A simulation has all its sites at hand, and a real one may be away."""
+    names = before.keys() | now.keys() if settings.data else before.keys() & now.keys()
+    return sorted(name for name in names if before.get(name) != now.get(name))
+
+
+def _check_unchanged(stored: Checkpoint, sites: Sites, settings: Settings) -> None:
+    """Under a quorum the run can do without such sites, which will refuse each cycle."""
+    before = {site.name: site.fingerprint for site in stored.introductions}
+    changed = changed_sites(before, sites.identify(bool(settings.dp_epsilon)), settings)
+    if changed and (settings.data or not 0 < settings.quorum <= len(before) - len(changed)):
+        go_on = "" if settings.data else " go on without it under a --quorum,"
         raise FedappError(
-            f"The run cannot resume, as the data of {listed(sorted(changed))} has changed. Restore "
-            "it, or start afresh with --overwrite."
+            f"The run cannot resume, as the data of {listed(changed)} has changed. Restore "
+            f"it,{go_on} or start afresh with --overwrite."
         )
 
 

@@ -45,6 +45,7 @@ class Run:
     schema: Schema
     layers: Layers
     summaries: dict[str, Summary]
+    fingerprints: dict[str, bytes]  # of each site's data, where they may be kept
     are_virtual: bool
     findings: list[str]
     traffic: dict[str, Traffic]

@@ -1,15 +1,16 @@
 """The run folder: written whole or not at all, and read back as a model."""
 
-import json
+import hashlib
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import safetensors.numpy
 
-from fedapp import files
+from fedapp import files, records
 from fedapp.arrays import to_json
 from fedapp.errors import FedappError
 from fedapp.federation.run import Run
@@ -19,11 +20,13 @@ from fedapp.settings import Network, Privacy, Settings, read_toml
 from fedapp.tables.schema import Schema
 from fedapp.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 MODEL, SCHEMA, CONFIG = "model.safetensors", "schema.json", "config.toml"
 METRICS, REPORT = "metrics.json", "report.html"
 # They say where one run went and how it got there, so a repeat must not inherit them.
 NOT_REPEATED = ("out", "overwrite", "resume")
+END = "# End of the settings.\n"  # users may edit them, so a cut is told by this and no checksum
+REMEDY = "Copy the run again."
 
 
 def claim_folder(settings: Settings) -> Path:
@@ -36,30 +39,35 @@ def claim_folder(settings: Settings) -> Path:
 
 def check_free(folder: Path, overwrite: bool) -> None:
     """Fail before training, and never replace anything but a run."""
-    if folder.exists():
-        inside = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
-        if others := inside - {MODEL, SCHEMA, CONFIG, METRICS, REPORT}:
-            raise FedappError(
-                f"{folder} exists, and {min(others)} there is no part of a run. "
-                "Choose another --out."
-            )
-        if inside and not overwrite:
-            raise FedappError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
+    inside = files.names_in(folder)
+    if others := inside - {MODEL, SCHEMA, CONFIG, METRICS, REPORT}:
+        raise FedappError(
+            f"{folder} exists, and {min(others)} there is no part of a run. Choose another --out."
+        )
+    if inside and not overwrite:
+        raise FedappError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
     files.check_writable(folder)
+    files.check_writable(folder.resolve().parent)  # for the checkpoint
 
 
 def save(run: Run, folder: Path, report: str) -> None:
     contents = model_files(run.schema, run.layers, run.settings)
-    contents |= {METRICS: to_json(metrics(run)), REPORT: report.encode()}
-    check_free(folder, run.settings.overwrite)
+    contents |= {METRICS: to_json(records.sealed(metrics(run))), REPORT: report.encode()}
+    check_free(folder, run.settings.overwrite or not (folder / MODEL).exists())
     files.write_folder(folder, contents)
 
 
 def model_files(schema: Schema, layers: Layers, settings: Settings) -> dict[str, bytes]:
+    weights = safetensors.numpy.save(layers.named(), {"fedapp-format": str(FORMAT)})
+    description = msgspec.json.decode(to_json(schema)) | {
+        "format": FORMAT,
+        "network": layers.network.flat(),
+        "weights-sha256": hashlib.sha256(weights).hexdigest(),
+    }
     return {
-        MODEL: safetensors.numpy.save(layers.named(), {"fedapp-format": str(FORMAT)}),
-        SCHEMA: to_json(schema),
-        CONFIG: settings.toml(without=NOT_REPEATED).encode(),
+        MODEL: weights,
+        SCHEMA: to_json(records.sealed(description)),
+        CONFIG: (settings.toml(without=NOT_REPEATED) + END).encode(),
     }
 
 
@@ -67,23 +75,42 @@ def load(folder: Path) -> tuple[Schema, Layers, Settings]:
     if not (folder / MODEL).is_file():
         raise FedappError(f"{folder} is not a run folder: it has no {MODEL}.")
     try:
-        with safetensors.safe_open(folder / MODEL, "numpy") as stored:
-            if int(stored.metadata()["fedapp-format"]) > FORMAT:
-                raise FedappError(f"A newer fedapp wrote {folder}. Upgrade to read it.")
-            schema = msgspec.json.decode((folder / SCHEMA).read_bytes(), type=Schema)
-            settings = Settings.parse(read_toml(folder / CONFIG))
-            layers = Layers(schema.inputs, len(schema.classes), settings.part(Network))
-            for name, view in layers.named().items():
-                view[:] = stored.get_tensor(name).reshape(view.shape)
+        return _load(folder)
     except FedappError:
         raise
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise FedappError(f"The run in {folder} is damaged ({error}). Copy it again.") from None
+        raise records.DamagedError(f"The run in {folder} is damaged ({error}). {REMEDY}") from None
+
+
+def _load(folder: Path) -> tuple[Schema, Layers, Settings]:
+    with safetensors.safe_open(folder / MODEL, "numpy") as stored:
+        version = int(stored.metadata()["fedapp-format"])
+    if version > FORMAT:
+        raise FedappError(f"A newer fedapp wrote {folder}. Upgrade to read it.")
+    settings, weights = Settings.parse(read_toml(folder / CONFIG)), (folder / MODEL).read_bytes()
+    if version == 1:
+        description = msgspec.json.decode((folder / SCHEMA).read_bytes())
+        network = settings.part(Network)
+    else:
+        description = records.read(folder / SCHEMA, FORMAT, REMEDY)
+        network = Network.parse(description["network"])
+        if description["weights-sha256"] != hashlib.sha256(weights).hexdigest():
+            raise ValueError(f"{MODEL} fails its checksum")
+        if END not in (folder / CONFIG).read_text(encoding="utf-8"):
+            raise ValueError(f"{CONFIG} lacks its last line")
+    schema, tensors = msgspec.convert(description, Schema), safetensors.numpy.load(weights)
+    layers = Layers(schema.inputs, len(schema.classes), network)
+    for name, view in layers.named().items():
+        view[:] = tensors[name].reshape(view.shape)
+    if not np.isfinite(layers.weights).all():
+        raise ValueError("its weights hold NaN or infinity")
     return schema, layers, settings
 
 
 def load_metrics(folder: Path) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads((folder / METRICS).read_bytes())
+    stored: dict[str, Any] = records.read(folder / METRICS, FORMAT, REMEDY)
+    if not stored.keys() >= {"strategy", "sites", "test", "history", "audit", "privacy"}:
+        raise records.DamagedError(f"{folder / METRICS} is damaged. {REMEDY}")
     return stored
 
 
@@ -108,6 +135,7 @@ def metrics(run: Run) -> dict[str, Any]:
         "privacy": run.settings.part(Privacy).flat(),
         "missed-cycles": run.missed,
         "findings": run.findings,
+        "fingerprints": {name: content.hex() for name, content in run.fingerprints.items()},
         "sites": {
             name: {
                 "training-rows": summary.training_rows,

@@ -1,7 +1,8 @@
 """A round through Flower's SecAgg+, in which the server learns only the mean update."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,6 @@ def secure_fit(
 ) -> dict[str, tuple[FitRes, Tally]]:
     """As `Sites.fit`, but each reply holds the sites' weighted mean in place of its own weights."""
     flower.strengthen_masks()
-    logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it would log five lines a round
     restarts = 0
     while restarts < ATTEMPTS:
         present = {name: call for name, call in calls.items() if name not in sites.absent}
@@ -43,12 +43,25 @@ def secure_fit(
             )
         excused = len(sites.absent)
         try:
-            return _Round(sites, present, size).run()
+            with _flower_silenced():
+                return _Round(sites, present, size).run()
         except _RestartError:
             restarts += len(sites.absent) == excused
     raise FedappError(
         "Sites keep dropping out of the secure round. See their logs, then add --resume."
     )
+
+
+@contextmanager
+def _flower_silenced() -> Iterator[None]:
+    """It would log five lines a round."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _Round:
@@ -106,9 +119,9 @@ class _Round:
             return Message(content, reply_to=sent[node])
 
         requests = {node: (m.metadata.message_type, m.content) for node, m in sent.items()}
-        with self.sites.naming_refusals():
-            # Only the first stage can be sent twice. The others need what the site holds in memory.
-            replies = link.deliver(requests, read, ATTEMPTS if stage == stages.SETUP else 1)
+        # Only the first stage can be sent twice. The others need what the site holds in memory.
+        attempts = ATTEMPTS if stage == stages.SETUP else 1
+        replies = link.deliver(requests, read, self.sites.refused, attempts)
         absent = {names[node]: r.reason for node, r in replies.items() if isinstance(r, Absence)}
         if absent and stage != stages.UNMASK:
             is_masked = stage == stages.COLLECT_MASKED_VECTORS

@@ -81,11 +81,11 @@ def load_tables(settings: Settings) -> dict[str, Table]:
 
 
 def _read_all(settings: Settings) -> dict[str, Table]:
-    reading, data = settings.part(Reading), settings.data
+    reading, data, is_private = settings.part(Reading), settings.data, bool(settings.dp_epsilon)
     if not data:
         raise FedappError(f"Name the data: your files, or one of {listed(DATASETS, 20)}.")
     if len(data) == 1 and data[0] in DATASETS:
-        return {data[0]: named_table(data[0], reading, settings.site_column)}
+        return {data[0]: named_table(data[0], reading, settings.site_column, is_private)}
     if len(data) == 1 and not (Path(data[0]).suffix or Path(data[0]).exists()):
         raise FedappError(
             f"There is no file or dataset {data[0]!r}. {suggestion(data[0], DATASETS)}"
@@ -95,12 +95,17 @@ def _read_all(settings: Settings) -> dict[str, Table]:
     paths = {stem(Path(name)): Path(name) for name in data}
     if len(paths) < len(data):
         raise FedappError("Sites are named after their files, so give each file another name.")
-    return {name: read_table(path, reading, settings.site_column) for name, path in paths.items()}
+    return {
+        name: read_table(path, reading, settings.site_column, is_private)
+        for name, path in paths.items()
+    }
 
 
-def named_table(name: str, reading: Reading, site_column: str) -> Table:
+def named_table(name: str, reading: Reading, site_column: str, is_private: bool) -> Table:
     reading = replace(reading, categorical=(*reading.categorical, DATASETS[name].label))
-    return labelled_table(frame_cells(DATASETS[name].load(), name), reading, site_column)
+    return labelled_table(
+        frame_cells(DATASETS[name].load(), name), reading, site_column, is_private
+    )
 
 
 def simulated_clients(tables: dict[str, Table], settings: Settings) -> list[SimulatedClient]:
@@ -140,7 +145,7 @@ def _natural_sites(tables: dict[str, Table], settings: Settings) -> list[Holding
             names = table.sites.categories.tolist()
             members = group(table.sites.codes, len(names))
         for name, rows in zip(names, members, strict=True):
-            split = partial(hold_out, table, rows, site=name)
+            split = partial(hold_out, table, rows)
             origin: Origin = "file" if table.sites is None else "column"
             sites.append(Holding(name, settings.label, table, split, origin))
     if len(sites) > MAX_CLIENTS:

@@ -1,7 +1,6 @@
 """The server's view of the sites: typed calls by name, with checked replies."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from flwr.common import (
@@ -19,11 +18,12 @@ from fedapp.arrays import Array, pack, unpack
 from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation import checks, messages
 from fedapp.federation.checkpoint import Checkpoint
-from fedapp.federation.link import Absence, Call, Link, SiteRefusedError
-from fedapp.federation.messages import PLAN, RECORD
+from fedapp.federation.link import Absence, Call, Link
+from fedapp.federation.messages import IDENTIFY, PLAN, RECORD
 from fedapp.federation.run import Traffic
 from fedapp.learning.metrics import Tally
 from fedapp.tables.summary import Summary
+from fedapp.version import __version__
 
 Reply = TypeVar("Reply")
 
@@ -49,14 +49,29 @@ class Sites:
         def read(node: int, reply: GetPropertiesRes) -> messages.Introduction:
             introduction = unpack(reply.properties[RECORD], messages.Introduction)
             checks.check_introduction(introduction, greeting.privacy.hides("summaries"))
-            self.names[node] = self.names[node] or introduction.name
-            checks.require(introduction.name == self.names[node], "another site's name")
+            self._learn_name(node, introduction.name)
             self.count(node, reply.properties[RECORD])
             return introduction
 
         call = GetPropertiesIns({RECORD: pack(greeting)})
         introductions = self._exchange(dict.fromkeys(self.names, call), read)
         return list(introductions.values())
+
+    def identify(self, is_private: bool) -> dict[str, bytes]:
+        """The fingerprints of the sites that answer."""
+
+        def read(node: int, reply: GetPropertiesRes) -> bytes:
+            identity = unpack(reply.properties[RECORD], messages.Identity)
+            self._learn_name(node, identity.name)
+            return identity.fingerprint
+
+        call = GetPropertiesIns({IDENTIFY: pack(messages.Identify(__version__, is_private))})
+        replies = self.link.exchange(dict.fromkeys(self.names, call), read, self.refused)
+        return {self.names[node]: r for node, r in replies.items() if not isinstance(r, Absence)}
+
+    def _learn_name(self, node: int, name: str) -> None:
+        self.names[node] = self.names[node] or name
+        checks.require(name == self.names[node], "another site's name")
 
     def enrol(self, state: Checkpoint) -> None:
         """The run's sites are those that were there when it began."""
@@ -97,10 +112,11 @@ class Sites:
     def read_visit(self, node: int, reply: FitRes, weights: list[bytes]) -> tuple[FitRes, Tally]:
         summary, record = self.summaries[self.names[node]], reply.metrics[RECORD]
         checks.check_effort(reply, 1 if self.is_unweighted else summary.training_rows)
-        validation = unpack(record, messages.Visited).validation
-        checks.check_tally(validation, summary.validation_rows)
+        visited = unpack(record, messages.Visited)
+        checks.check_tally(visited.validation, summary.validation_rows)
         self.count(node, record, *weights)
-        return reply, validation
+        reply.metrics = {"steps": visited.steps}
+        return reply, visited.validation
 
     def validate(self, done: Collection[str], weights: Array, cycle: int) -> dict[str, Tally]:
         """Ask the sites that have not judged these weights in the course of training."""
@@ -161,20 +177,18 @@ class Sites:
         self, calls: Mapping[int, Call], read: Callable[[int, Any], Reply]
     ) -> dict[str, Reply]:
         """Replies come in the order of the sites' names, so that sums do not depend on timing."""
-        with self.naming_refusals():
-            replies = self.link.exchange(calls, read)
+        replies = self.link.exchange(calls, read, self.refused)
         named = {self.names[node] or f"node {node}": reply for node, reply in replies.items()}
         if absent := {n: reply.reason for n, reply in named.items() if isinstance(reply, Absence)}:
             self.excuse(absent)
         return {name: named[name] for name in sorted(named) if name not in absent}
 
-    @contextmanager
-    def naming_refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except SiteRefusedError as error:
-            name = self.names[error.node]
-            raise RefusalError(f"Site {name}: {error}" if name else str(error)) from None
+    def refused(self, node: int, reason: str) -> Absence:
+        """Once a run is under way, no one site can end it if the quorum can do without."""
+        name = self.names[node]
+        if not (self.nodes and self.can_spare({name: reason})):
+            raise RefusalError(f"Site {name}: {reason}" if name else reason)
+        return Absence(f"it refused: {reason.removesuffix('.')}")
 
     def can_spare(self, absent: Mapping[str, str]) -> bool:
         everyone = len(self.nodes or self.names)

@@ -49,20 +49,31 @@ class PrivateSteps:
     def backpropagate(self, layers: Layers, inputs: Array, labels: Array) -> None:
         """A row's gradient in a layer is an outer product, so its length needs no such product."""
         values, errors = layers.errors(inputs, labels, self.rng, 1.0)
+        # In float64, where the square of no float32 underflows or overflows.
         squares = sum(
-            (np.vecdot(value, value) + 1) * np.vecdot(error, error)
+            (_squares(value) + 1) * _squares(error)
             for value, error in zip(values, errors, strict=True)
         )
-        shrink = np.minimum(1, self.clip / (np.sqrt(squares) + 1e-6))[:, None]
+        shrink = np.minimum(1, self.clip / (np.sqrt(squares) + 1e-30))[:, None]
         # Weights from the server could make one row overflow, and so stand out from any noise.
         if not (is_sound := np.isfinite(squares)).all():
             values, errors = ([part[is_sound] for part in parts] for parts in (values, errors))
             shrink = shrink[is_sound]
-        layers.sum_gradients(values, [error * shrink for error in errors])
+        layers.sum_gradients(values, [_no_larger(error * shrink) for error in errors])
         layers.gradient += (
             self.noise * self.clip * self.rng.standard_normal(layers.gradient.size, np.float32)
         )
         layers.gradient /= self.expected_batch
+
+
+def _squares(rows: Array) -> Array:
+    squares: Array = np.square(rows, dtype=float).sum(axis=1)
+    return squares
+
+
+def _no_larger(values: Array) -> Array:
+    """As float32, without those so small that rounding could double them."""
+    return np.where(np.abs(values) < np.finfo("f").tiny, 0, values).astype(np.float32)
 
 
 def noised_tally(log_probabilities: Array, labels: Array, rows: int, privacy: Privacy) -> Tally:

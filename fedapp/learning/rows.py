@@ -26,6 +26,6 @@ class Rows:
         return len(self.labels)
 
 
-def chunks(rows: int, width: int, multiple: int = 1) -> Sequence[slice]:
-    step = max(1, CHUNK_CELLS // width // multiple) * multiple
+def chunks(rows: int, width: int) -> Sequence[slice]:
+    step = max(1, CHUNK_CELLS // width)
     return [slice(start, start + step) for start in range(0, rows, step)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -81,13 +82,17 @@ def batches(
     rows: Rows, recipe: Recipe, width: int, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
     """Shuffled batches of even size, since a last batch of a row or two would be a wild step."""
-    size = math.ceil(len(rows) / math.ceil(len(rows) / recipe.batch_size))
+    count = math.ceil(len(rows) / recipe.batch_size)
+    ends = np.arange(count + 1) * len(rows) // count
     for _ in range(recipe.local_epochs):
         order = rng.permutation(len(rows))
-        for chunk in chunks(len(rows), width, multiple=size):
-            inputs, labels = rows.inputs[chosen := order[chunk]], rows.labels[chosen]
-            for start in range(0, len(labels), size):
-                yield inputs[start : start + size], labels[start : start + size]
+        for group in chunks(count, width * math.ceil(len(rows) / count)):
+            starts = ends[group.start : group.stop + 1].tolist()
+            inputs = rows.inputs[chosen := order[starts[0] : starts[-1]]]
+            labels = rows.labels[chosen]
+            for start, end in pairwise(starts):
+                batch = slice(start - starts[0], end - starts[0])
+                yield inputs[batch], labels[batch]
 
 
 def train_alone(

@@ -9,15 +9,15 @@ from fedapp.reports.console import show_table
 from fedapp.tables.summary import Summary
 
 
-def show_summary(site: str, label: str, summary: Summary, min_count: int) -> None:
+def show_summary(name: str, label: str, summary: Summary, min_count: int) -> None:
     print(
-        f"Site {site}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
+        f"{name}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
         f"and {summary.test_rows:,} test rows. Rows without a label: {summary.unlabelled_rows:,}."
     )
     rows = [(label, "label", _counts(summary.classes, summary.rows)), *sorted(_columns(summary))]
     show_table(["column", "read as", "what leaves the site"], rows, left=3)
-    for name in summary.telltale:
-        print(f"Column {name!r} all but gives away the label. Consider --drop.")
+    for column in summary.telltale:
+        print(f"Column {column!r} all but gives away the label. Consider --drop.")
     print(
         f"Nothing that rests on fewer than {min_count} rows is in this summary, and no test row.\n"
         "Add --json to see it whole, exactly as it is sent. Training also sends weights, and\n"

@@ -4,26 +4,28 @@ import csv
 import io
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
 
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.settings import Reading
-from fedapp.tables.limits import check_limit
+from fedapp.tables.limits import LIMITS, check_expansion, check_limit, check_size
+from fedapp.tables.sheets import check_extent
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 HEAD_ROWS = 50
-SMALLER = "Use a sample of the rows, or fewer columns."
+BLOCK_BYTES = 1 << 22
 
 
 @dataclass
@@ -86,37 +88,41 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column if is_number else column.cast(pa.string())
 
 
-def _check_size(path: Path, rows: int, columns: int) -> None:
-    for what, count in {"rows": rows, "columns": columns, "cells": rows * columns}.items():
-        check_limit(what, count, str(path), SMALLER)
-
-
 def _read_parquet(path: Path) -> Cells:
-
     file = pa.parquet.ParquetFile(path)
-    _check_size(path, file.metadata.num_rows, file.metadata.num_columns)
-    table = file.read()
-    return Cells(str(path), table.column_names, [_plain(column) for column in table.columns])
+    check_size(path, file.metadata.num_rows, file.metadata.num_columns)
+    parts, text_bytes = [], 0
+    for batch in file.iter_batches(batch_size=1 << 13):
+        parts.append([_plain(column) for column in batch.columns])
+        text_bytes += sum(part.nbytes for part in parts[-1] if pa.types.is_string(part.type))
+        check_expansion(path, text_bytes)
+    if not parts:
+        raise FedappError(f"{path} has a header but no rows.")
+    columns = [pa.chunked_array(column) for column in zip(*parts, strict=True)]
+    return Cells(str(path), file.schema_arrow.names, columns)
 
 
 def _read_workbook(path: Path, reading: Reading) -> Cells:
     from python_calamine import CalamineWorkbook
 
+    check_extent(path)
     book = CalamineWorkbook.from_path(path)
     if reading.sheet and reading.sheet not in book.sheet_names:
         hint = suggestion(reading.sheet, book.sheet_names)
         raise FedappError(f"{path} has no sheet {reading.sheet!r}. {hint}")
     wanted = [reading.sheet] if reading.sheet else book.sheet_names
     sheets = {
-        name: cells
+        name: sheet
         for name in wanted
-        if (cells := book.get_sheet_by_name(name, load_merged_cells=False).to_python())
+        if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height
     }
     if len(sheets) > 1:
         raise FedappError(f"{path} has the sheets {listed(sheets)}. Choose one with --sheet.")
-    rows: list[list[Any]] = next(iter(sheets.values()), [])
+    rows = [
+        row for sheet in sheets.values() for row in sheet.iter_rows() if row.count("") < len(row)
+    ]
     names, start = _header(path, [[_text(c) for c in row] for row in rows[:HEAD_ROWS]], reading)
-    _check_size(path, len(rows), len(names))
+    check_size(path, len(rows), len(names))
     body = list(zip(*rows[start:], strict=True)) or [() for _ in names]
     return Cells(str(path), names, [_workbook_column(cells) for cells in body[: len(names)]])
 
@@ -155,26 +161,46 @@ def _opener(path: Path) -> Callable[[], IO[bytes]]:
     return lambda: LocalFileSystem().open(str(path), compression="infer")
 
 
-def _read_delimited(path: Path, reading: Reading) -> Cells:
+def _blocks(path: Path, open_bytes: Callable[[], IO[bytes]]) -> Iterator[bytes]:
+    """The file in runs of whole lines, so that one past a limit is never held in memory."""
+    with open_bytes() as file:
+        size, longest = 0, LIMITS["bytes in a line"]
+        while block := file.read(BLOCK_BYTES):
+            line = b"" if b"\r" in block and b"\n" not in block else file.readline(longest + 1)
+            check_limit("bytes in a line", len(line), str(path), "Check that it is a table.")
+            check_expansion(path, size := size + len(block) + len(line))
+            yield block + line
+
+
+def _survey(path: Path, open_bytes: Callable[[], IO[bytes]]) -> tuple[str, int]:
+    """The encoding, and the number of line ends."""
     import chardet
+
+    telling, line_ends = b"", 0
+    for block in _blocks(path, open_bytes):
+        if not telling and (b"\0" in block or not block.isascii()):  # an accent may come late
+            telling = block
+        check_size(path, (line_ends := line_ends + block.count(b"\n")) - HEAD_ROWS, 1)
+    guess = (
+        telling
+        and chardet.detect(telling, max_bytes=len(telling), include_encodings=ENCODINGS)["encoding"]
+    )
+    return (guess or "ascii").replace("ascii", "utf-8"), line_ends  # Arrow's own, so no copy
+
+
+def _read_delimited(path: Path, reading: Reading) -> Cells:
     import clevercsv
 
     open_bytes = _opener(path)
-    with open_bytes() as file:
-        content = file.read()
-    telling = 1000 if content.isascii() else len(content)  # an accent may come in the last line
-    guess = chardet.detect(content, max_bytes=telling, include_encodings=ENCODINGS)
-    encoding = (guess["encoding"] or "ascii").replace("ascii", "utf-8")  # Arrow's own, so no copy
-    text = io.TextIOWrapper(io.BytesIO(content), encoding)
-    lines = [text.readline() for _ in range(HEAD_ROWS)]
-    line_ends = content.count(b"\n")
-    del content, text
+    encoding, line_ends = _survey(path, open_bytes)
+    with io.TextIOWrapper(open_bytes(), encoding) as text:
+        lines = [text.readline() for _ in range(HEAD_ROWS)]
     # Quotes and escapes are those of RFC 4180, so only the delimiter is left to detect.
     sample = "".join(line[:400].rstrip("\n") + "\n" for line in lines if line.strip())
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     delimiter = (dialect and dialect.delimiter) or ","
     names, start = _header(path, list(csv.reader(lines, delimiter=delimiter)), reading)
-    _check_size(path, line_ends - start, len(names))
+    check_size(path, line_ends - start, len(names))
     skipped = csv.reader(lines, delimiter=delimiter)
     for _ in range(start):
         next(skipped)

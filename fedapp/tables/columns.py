@@ -31,16 +31,29 @@ class Typed:
 
 
 class Typist:
-    """Types the columns of one file, which share a decimal mark."""
+    """Types the columns of one file, which share a decimal mark.
 
-    def __init__(self, cells: Cells, reading: Reading, kinds: Mapping[str, Kind]) -> None:
+    For a private run, no row may change how another is read. What only the other rows could
+    settle is then an error, and a category's spellings are left to the schema.
+    """
+
+    def __init__(
+        self, cells: Cells, reading: Reading, kinds: Mapping[str, Kind], is_private: bool = False
+    ) -> None:
         self.source, self.delimiter, self.reading = cells.source, cells.delimiter, reading
+        self.is_private = is_private
         self.known = kinds
         self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
         self.forced |= {key(name): "category" for name in reading.categorical}
         self.marks: set[str] = set()
 
-    def clean(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    def categories(self, name: str, column: pa.ChunkedArray) -> pd.Categorical:
+        is_left_to_schema = self.is_private or key(name) in self.known
+        return values.to_categories(self.clean(name, column, values.SIGNS), is_left_to_schema)
+
+    def clean(
+        self, name: str, column: pa.ChunkedArray, kept: tuple[str, ...] = ()
+    ) -> pa.ChunkedArray:
         """Trimmed and recoded text, with nulls for missing values."""
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
         if recode := replacements(self.reading, name):
@@ -51,15 +64,12 @@ class Typist:
             text = pa.chunked_array([pa.array(new, pa.string()).take(coded.indices)])
         if self.known.get(key(name)) == "category":
             return text  # the schema knows which spellings are categories
-        has_signs = pc.any(pc.equal(text, "+")).as_py()
-        return values.without(
-            text, [m for m in values.MISSING if not (has_signs and m in ("-", "--"))]
-        )
+        return values.without(text, [m for m in values.MISSING if m not in kept])
 
     def type(self, name: str, column: pa.ChunkedArray) -> Typed:
         wanted = self.known.get(key(name)) or self.forced.get(key(name))
         if wanted == "category":
-            return Typed("category", categories=values.to_categories(self.clean(name, column)))
+            return Typed("category", categories=self.categories(name, column))
         plain = None if wanted == "date" else self._plain(name, column)
         typed = plain or self._parse(name, column, wanted)
         if wanted or typed.kind != "number" or typed.numbers is None:
@@ -68,19 +78,28 @@ class Typist:
 
     def settle(self, name: str, text: pa.ChunkedArray) -> Array:
         """Read numbers that both decimal marks fit, once every other column has been seen."""
-        mark: str = self.reading.decimal
-        has_comma = pc.any(pc.match_substring(text, ",")).as_py()
-        if mark == "auto" and len(self.marks) == 1:
-            (mark,) = self.marks
-        elif mark == "auto" and not has_comma and self.delimiter != ";":
-            mark = "point"
-        elif mark == "auto":
-            example = text.filter(values.matches(text, "[.,]"))[0]
-            raise FedappError(
-                f"{self._where(name)} has numbers such as {example}, whose mark could be a "
-                "decimal or a thousands separator. Set --decimal to point or comma."
-            )
+        is_shown = self.reading.decimal == "auto" and len(self.marks) == 1
+        mark = next(iter(self.marks)) if is_shown else self._stated_mark(text)
+        if self.is_private or not mark:
+            self._require_mark(name, text, mark)
         return values.to_numbers(text, mark)
+
+    def _stated_mark(self, text: pa.ChunkedArray) -> str:
+        """The mark of numbers like 1.234 by the settings and the delimiter alone, if any."""
+        if self.reading.decimal != "auto":
+            return self.reading.decimal
+        has_comma = pc.any(pc.match_substring(text, ",")).as_py()
+        return "" if has_comma or self.delimiter == ";" else "point"
+
+    def _require_mark(self, name: str, either_way: pa.ChunkedArray, mark: str) -> None:
+        """Stop unless numbers that fit both marks would get this one by themselves."""
+        examples = either_way.filter(values.matches(either_way, "[.,]"))
+        if len(examples) and not (mark and mark == self._stated_mark(examples)):
+            raise FedappError(
+                f"{self._where(name)} has numbers such as {examples[0]}, whose mark could be a "
+                f"decimal or a thousands separator. {values.ROW_BY_ROW * bool(mark)}"
+                "Set --decimal to point or comma."
+            )
 
     def _where(self, name: str) -> str:
         return f"Column {name!r} of {self.source}"
@@ -105,7 +124,9 @@ class Typist:
         if is_text and any(
             pc.any(pc.match_substring(part, ".")).as_py() for part in (head, column)
         ):
-            if pc.all(values.matches(head, values.NUMBER["comma"]), min_count=0).as_py():
+            fit_commas = values.matches(head, values.NUMBER["comma"])
+            is_in_doubt = self.is_private and self._stated_mark(head) != "point"
+            if is_in_doubt or pc.all(fit_commas, min_count=0).as_py():
                 return None
             self.marks.add("point")
         return Typed("number", numbers if finite.all() else np.where(finite, numbers, np.nan))
@@ -116,15 +137,19 @@ class Typist:
         distinct = values.without(pa.chunked_array([text.unique()]), values.MAYBE_MISSING)
         distinct = distinct.drop_null()
         if not len(distinct):
-            return Typed("empty") if wanted or text.null_count == len(text) else _text(name, text)
+            is_empty = wanted or text.null_count == len(text)
+            return Typed("empty") if is_empty else self._text(name, column, text)
         dates = values.matches(distinct, values.DATE)
         if wanted == "date" or share(dates) >= MOSTLY:
             dated = pc.if_else(pc.is_in(text, distinct.filter(dates).combine_chunks()), text, None)
-            days = values.to_days(dated, self.reading.date_order, self._where(name))
+            days = values.to_days(
+                dated, self.reading.date_order, self._where(name), self.is_private
+            )
             present = values.without(text, values.MAYBE_MISSING)
             self._refuse_strays(name, present.filter(np.isnan(days)).drop_null(), "dates")
             return Typed("date", days)
-        unit = values.shared_unit(distinct) if wanted or len(distinct) > FEW else ""
+        units = values.units(distinct) if wanted or len(distinct) > FEW else []
+        unit = units[0] if len(units) == 1 else ""
         candidates = values.bare(distinct, unit)
         fits = {mark: values.matches(candidates, form) for mark, form in values.NUMBER.items()}
         shares = {mark: share(fit) for mark, fit in fits.items()}
@@ -132,13 +157,26 @@ class Typist:
         if shares[best] < 1:
             is_mostly_numbers = share(pc.or_(*fits.values())) >= MOSTLY and len(distinct) > FEW
             if not wanted and (not is_mostly_numbers or is_id_header(name, len(distinct))):
-                return _text(name, text)
+                return self._text(name, column, text)
             self._refuse_strays(name, distinct.filter(pc.invert(fits[best])), "numbers")
+        if self.is_private:
+            if len(units) > 1 or share(pc.or_(*fits.values())) > shares[best]:
+                raise FedappError(
+                    f"{self._where(name)} mixes units or decimal marks, and only one can count. "
+                    f"{values.ROW_BY_ROW}Mend the file."
+                )
+            if shares["point"] != shares["comma"]:
+                self._require_mark(name, candidates.filter(pc.and_(*fits.values())), best)
         if shares["point"] != shares["comma"]:
             self.marks.add(best)
         elif pc.any(pc.and_(fits[best], values.matches(candidates, "[.,]"))).as_py():
             return Typed("number", undecided=values.bare(text, unit))
         return Typed("number", values.to_numbers(values.bare(text, unit), best))
+
+    def _text(self, name: str, column: pa.ChunkedArray, cleaned: pa.ChunkedArray) -> Typed:
+        if text_identifies(name, cleaned):
+            return Typed("identifier")
+        return Typed("category", categories=self.categories(name, column))
 
     def _refuse_strays(self, name: str, strays: pa.ChunkedArray, expected: str) -> None:
         if len(strays) and self.forced.get(key(name)) != "number":
@@ -158,9 +196,3 @@ def replacements(reading: Reading, column: str) -> dict[str, str]:
         if key(parts[1]) == key(column):
             found[values.category_key(parts[2])] = parts[3].strip()
     return found
-
-
-def _text(name: str, text: pa.ChunkedArray) -> Typed:
-    if text_identifies(name, text):
-        return Typed("identifier")
-    return Typed("category", categories=values.to_categories(text))

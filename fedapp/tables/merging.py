@@ -10,7 +10,7 @@ from fedapp.tables.limits import check_limit
 from fedapp.tables.numbers import merge_numbers
 from fedapp.tables.schema import Category, Schema
 from fedapp.tables.summary import Summaries, Summary
-from fedapp.tables.values import category_key
+from fedapp.tables.values import MAYBE_MISSING, category_key, placeholders
 
 
 def merge(
@@ -36,7 +36,7 @@ def merge(
     categories = [
         Category(name, union)
         for name in sorted(values, key=key)
-        if key(name) not in hidden and len(union := _union(values[name])) > 1
+        if key(name) not in hidden and len(union := _union(_without_placeholders(values[name]))) > 1
     ]
     numbers = [
         number for number in merge_numbers(summaries, bins) if key(number.name) not in hidden
@@ -60,6 +60,15 @@ def identifiers(summaries: Summaries) -> set[str]:
     return {name for name, count in votes.items() if count >= rows / 2}
 
 
+def _without_placeholders(counts: Counter[str]) -> Counter[str]:
+    """Count "-" or "none" as missing where all sites' values together show that it is."""
+    missing = placeholders(set(map(category_key, counts)))
+    merged: Counter[str] = Counter()
+    for spelling, count in counts.items():
+        merged["" if category_key(spelling) in missing else spelling] += count
+    return merged
+
+
 def _union(counts: Counter[str]) -> tuple[str, ...]:
     """Each value once, in its most frequent spelling, with numbers in their natural order."""
     chosen: dict[str, str] = {}
@@ -77,6 +86,11 @@ def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple
     counts: Counter[str] = Counter()
     for summary in summaries.values():
         counts.update(summary.classes)
+    counts = _without_placeholders(counts)
+    unsure = {name for name in counts if category_key(name) in ("", *MAYBE_MISSING)}
+    are_numbers = len(counts.keys() - unsure) > 1 and _are_digits(counts.keys() - unsure)
+    for name in unsure if are_numbers else {""}:
+        del counts[name]
     classes = _union(Counter(declared) if declared else counts)
     named, wanted = ({category_key(name): name for name in names} for names in (counts, classes))
     if (unseen := wanted.keys() - named) and (unused := named.keys() - wanted):
@@ -93,6 +107,10 @@ def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple
     return classes
 
 
+def _are_digits(classes: Iterable[str]) -> bool:
+    return all(name.lstrip("-").isdigit() for name in classes)
+
+
 def check_label_spellings(summaries: Summaries) -> None:
     """Stop where sites seem to name the same classes in different words."""
     sites = {
@@ -101,12 +119,9 @@ def check_label_spellings(summaries: Summaries) -> None:
         if summary.classes
     }
 
-    def are_digits(classes: Iterable[str]) -> bool:
-        return all(name.lstrip("-").isdigit() for name in classes)
-
     for one, other in combinations(sites, 2):
         linked = any(third & one and third & other for third in sites)
-        if not linked and (are_digits(one) != are_digits(other) or len(one) == len(other) > 1):
+        if not linked and (_are_digits(one) != _are_digits(other) or len(one) == len(other) > 1):
             first, second = sites[one], sites[other]
             raise FedappError(
                 f"The label is {listed(summaries[first].classes)} at {first}, but "

@@ -10,7 +10,6 @@ from fedapp.randomness import secret_generator
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import GRID, NoisedNumbers, Numbers, Summary
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key
 
 
 def noised_summary(table: Table, split: Split, multiplier: float, log_odds: float) -> Summary:
@@ -28,9 +27,9 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
     def common(column: pd.Categorical) -> dict[str, int]:
         codes, counts = np.unique(column.codes[rows], return_counts=True)
         noised = counts + rng.normal(0, noise, len(counts))
-        # Keys, as the most frequent spelling would tell something more.
+        # Each spelling is counted by itself, as the most frequent one would tell something more.
         return {
-            category_key(column.categories[code]) if code >= 0 else "": round(count)
+            column.categories[code] if code >= 0 else "": round(count)
             for code, count in zip(
                 codes[noised > threshold], noised[noised > threshold], strict=True
             )

@@ -1,5 +1,6 @@
 """From a file's cells to a table, for training or for prediction."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -55,24 +56,34 @@ class Columns:
             self.rows = rows
 
 
-def read_table(path: Path, reading: Reading, site_column: str = "") -> Table:
-    return labelled_table(read_cells(path, reading), reading, site_column)
+def read_table(
+    path: Path, reading: Reading, site_column: str = "", is_private: bool = False
+) -> Table:
+    return labelled_table(read_cells(path, reading), reading, site_column, is_private)
 
 
-def labelled_table(cells: Cells, reading: Reading, site_column: str = "") -> Table:
+def labelled_table(
+    cells: Cells, reading: Reading, site_column: str = "", is_private: bool = False
+) -> Table:
+    """`is_private` reads each row by itself, as differential privacy needs."""
     if not reading.label:
         raise FedappError(f"Say with --label which column of {cells.source} to predict.")
-    columns, typist = Columns(cells, reading), Typist(cells, reading, {})
+    columns, typist = Columns(cells, reading), Typist(cells, reading, {}, is_private)
 
-    def categories(name: str, setting: str) -> pd.Categorical:
-        return values.to_categories(typist.clean(name, columns.get(name, setting)))
+    def names(column: str, setting: str) -> pd.Categorical:
+        return values.to_categories(typist.clean(column, columns.get(column, setting)))
 
     columns.keep_rows(columns.filled())
-    labels = _classes(categories(reading.label, "--label"), reading, cells.source)
+    labels = typist.categories(reading.label, columns.get(reading.label, "--label"))
+    labels = _classes(labels, reading, cells.source, is_private)
     labelled = labels.codes >= 0
+    sites = names(site_column, "--site-column") if site_column else None
+    unlabelled = {"": int((~labelled).sum())}
+    if sites is not None:
+        unlabelled = Counter(sites[~labelled].add_categories([""]).fillna(""))
+        sites = sites[labelled].remove_unused_categories()
     columns.keep_rows(pa.chunked_array([labelled]))
-    persons = categories(reading.id_column, "--id-column") if reading.id_column else None
-    sites = categories(site_column, "--site-column") if site_column else None
+    persons = names(reading.id_column, "--id-column") if reading.id_column else None
     if sites is not None and (nowhere := int((sites.codes < 0).sum())):
         raise FedappError(
             f"{nowhere} rows of {cells.source} have no {site_column!r}. Fill it in, or give them "
@@ -86,7 +97,7 @@ def labelled_table(cells: Cells, reading: Reading, site_column: str = "") -> Tab
         _features(columns, typist),
         headers=tuple(columns.names.values()),
         labels=labels[labelled],
-        unlabelled=int((~labelled).sum()),
+        unlabelled=dict(unlabelled),
         persons=persons,
         sites=sites,
     )
@@ -175,13 +186,16 @@ def _features(columns: Columns, typist: Typist) -> Table:
     )
 
 
-def _classes(labels: pd.Categorical, reading: Reading, source: str) -> pd.Categorical:
+def _classes(
+    labels: pd.Categorical, reading: Reading, source: str, is_private: bool
+) -> pd.Categorical:
     where = f"The label {reading.label!r} of {source}"
     names = pd.Series([values.category_key(name) for name in labels.categories], dtype=object)
     numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce")
-    unsure = names.isin(values.MAYBE_MISSING)
+    unsure = names.isin(values.MAYBE_MISSING + values.SIGNS * is_private)
     if numbers[~unsure].notna().all() and (~unsure).sum() > 1:
-        labels = labels.remove_categories(labels.categories[unsure.to_numpy()])
+        if not is_private:
+            labels = labels.remove_categories(labels.categories[unsure.to_numpy()])
         numbers = numbers[~unsure]
         are_codes = (numbers % 1 == 0).all() and numbers.between(0, 2 * len(numbers)).all()
         is_continuous = len(numbers) > FEW / 2 if (numbers % 1).any() else len(numbers) > FEW

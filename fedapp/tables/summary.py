@@ -72,8 +72,7 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
         training_rows=len(split.training),
         validation_rows=len(split.validation),
         test_rows=len(split.test),
-        # Sites that share a table leave its unlabelled rows to the one with its first row.
-        unlabelled_rows=table.unlabelled * (0 in rows or 0 in split.test),
+        unlabelled_rows=_unlabelled(table, rows, split),
         classes=_frequent(table.labels, rows, persons, min_count),
         numbers=_numbers(table, rows, persons, min_count),
         dates=sorted(table.dates),
@@ -84,6 +83,13 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
         identifiers=list(table.identifiers),
         telltale=telltale_columns(table, rows),
     )
+
+
+def _unlabelled(table: Table, rows: Array, split: Split) -> int:
+    if table.sites is not None:
+        return table.unlabelled.get(table.sites[rows[0]], 0)
+    # Of the sites that one table is split among, the one with its first row counts them.
+    return table.unlabelled[""] * (0 in rows or 0 in split.test)
 
 
 def _persons(table: Table, rows: Array) -> Array | None:

@@ -28,7 +28,7 @@ class Table:
     identifiers: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()  # all that the file has
     labels: pd.Categorical = field(default_factory=lambda: pd.Categorical([]))
-    unlabelled: int = 0
+    unlabelled: dict[str, int] = field(default_factory=dict)  # rows, by site or else under ""
     persons: pd.Categorical | None = None
     sites: pd.Categorical | None = None
 

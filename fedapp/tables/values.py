@@ -1,7 +1,7 @@
 """What the text in a column means: missing values, numbers, dates and categories."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -22,7 +22,10 @@ MISSING = (
 )  # fmt: skip
 # These can be real categories, so they count as missing only among numbers, dates or yes and no.
 MAYBE_MISSING = ("none", "nil", "missing", "unknown", "not available", "inf", "-inf")
+SIGNS = ("-", "--")  # values beside "+", and otherwise missing
 YES_AND_NO = frozenset({"yes", "no", "true", "false", "y", "n"})
+
+ROW_BY_ROW = "Under differential privacy, the other rows must not decide that. "
 
 _SPACES = r" '’\x{a0}\x{202f}\x{2009}"  # noqa: RUF001
 _UNITS = r"[$€£¥%]"
@@ -55,6 +58,19 @@ def category_key(text: str) -> str:
     return folded.rstrip(".") or folded
 
 
+def placeholders(keys: Set[str]) -> set[str]:
+    """Those of a column's category keys that, by the company they keep, mean a missing value.
+
+    >>> placeholders({"yes", "no", "none"}), placeholders({"mild", "none", "+", "-"})
+    ({'none'}, set())
+    """
+    found = set() if "+" in keys else set(SIGNS) & keys
+    rest = keys - found - {"", *MAYBE_MISSING}
+    if len(rest) == 2 and rest <= YES_AND_NO:
+        found |= set(MAYBE_MISSING) & keys - {"unknown"}
+    return found
+
+
 def without(text: pa.ChunkedArray, spellings: Iterable[str]) -> pa.ChunkedArray:
     is_missing = pc.is_in(pc.utf8_lower(text), pa.array(spellings, pa.string()))
     return pc.if_else(is_missing, None, text)
@@ -68,11 +84,10 @@ def share(flags: pa.ChunkedArray) -> float:
     return float(pc.mean(flags).as_py())
 
 
-def shared_unit(text: pa.ChunkedArray) -> str:
-    """The one unit, as in "72 kg", that follows the numbers, if there is just one."""
-    units = pc.extract_regex(text, r"^[-+\d., ]*\d ?(?P<unit>[\pL°][\pL\pN/°]*)$").drop_null()
-    found = pc.struct_field(units, 0).unique()
-    return str(found[0].as_py()) if len(found) == 1 else ""
+def units(text: pa.ChunkedArray) -> list[str]:
+    """Those that follow the numbers, as in "72 kg"."""
+    found = pc.extract_regex(text, r"^[-+\d., ]*\d ?(?P<unit>[\pL°][\pL\pN/°]*)$").drop_null()
+    return list(pc.struct_field(found, 0).unique().to_pylist())
 
 
 def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
@@ -97,22 +112,28 @@ def as_floats(column: pa.ChunkedArray) -> Array:
     return numbers
 
 
-def to_days(text: pa.ChunkedArray, order: str, where: str) -> Array:
+def to_days(text: pa.ChunkedArray, order: str, where: str, is_private: bool) -> Array:
     """Dates as days since 1970. Any that the calendar lacks become NaN."""
     coded = text.combine_chunks().dictionary_encode()
-    distinct = _with_centuries(coded.dictionary.to_pandas())
+    distinct = _with_centuries(coded.dictionary.to_pandas(), where, is_private)
     days = _days(distinct, "ISO8601")
     if len(others := distinct[days.isna()]):
         year_first = others.str.match(_YEAR_FIRST)
         days = days.fillna(_days(others[year_first], "mixed"))
-        days = days.fillna(_days(others[~year_first], "mixed", _is_day_first(others, order, where)))
+        day_first = _is_day_first(others, order, where, is_private)
+        days = days.fillna(_days(others[~year_first], "mixed", day_first))
     return as_floats(pa.chunked_array([pa.array(days, pa.float64()).take(coded.indices)]))
 
 
-def _with_centuries(dates: pd.Series) -> pd.Series:
+def _with_centuries(dates: pd.Series, where: str, is_private: bool) -> pd.Series:
     """A two-digit year is in the past, unless no year in the column is over ten years ahead."""
     parts = dates.str.extract(_SHORT_YEAR).dropna()
     years, now = parts[1].astype(int), date.today().year % 100
+    if is_private and years.between(now + 1, now + 10).any():
+        raise FedappError(
+            f"{where} has two-digit years that could be past or to come. {ROW_BY_ROW}Export them "
+            "with four digits."
+        )
     latest = now if (years > now + 10).any() else now + 10
     whole = (years + np.where(years > latest, 1900, 2000)).astype(str)
     return dates.mask(dates.index.isin(parts.index), parts[0] + whole + parts[2])
@@ -123,35 +144,39 @@ def _days(dates: pd.Series, form: str, day_first: bool = False) -> pd.Series:
     return (parsed - pd.Timestamp("1970-01-01", tz="UTC")) / pd.Timedelta(days=1)
 
 
-def _is_day_first(dates: pd.Series, order: str, where: str) -> bool:
+def _is_day_first(dates: pd.Series, order: str, where: str, is_private: bool) -> bool:
     parts = dates.str.extract(_YEAR_LAST).dropna()
     first, second = parts[0].astype(int), parts[2].astype(int)
     shown = {"day-first": (first > 12).any(), "month-first": (second > 12).any()}
     if all(shown.values()):
         raise FedappError(f"{where} has dates with the day first and with the month first.")
-    if any(shown.values()):
-        return bool(shown["day-first"])
-    if order == "auto" and ((first != second) & (parts[1] != ".")).any():
-        example = dates[parts.index[first != second]].iloc[0]
+    is_open = (first != second) & (first <= 12) & (second <= 12)
+    is_day_first = shown["day-first"] if any(shown.values()) else order != "month-first"
+    # Without the other dates, only a setting or dots, which mean day first, would settle it.
+    is_unsettled = order == "auto" and (is_open & (parts[1] != ".")).any()
+    is_overruled = is_open.any() and is_day_first != (order != "month-first")
+    if (is_unsettled or is_overruled) and (is_private or not any(shown.values())):
         raise FedappError(
-            f"{where} has dates such as {example}, which could start with the day or the month. "
-            "Set --date-order to day-first or month-first."
+            f"{where} has dates such as {dates[parts.index[is_open]].iloc[0]}, which could start "
+            f"with the day or the month. {ROW_BY_ROW * is_private}Set --date-order to day-first "
+            "or month-first."
         )
-    return order != "month-first"
+    return bool(is_day_first)
 
 
-def to_categories(text: pa.ChunkedArray) -> pd.Categorical:
-    """Merge the spellings of each category under the most frequent one."""
+def to_categories(text: pa.ChunkedArray, keeps_spellings: bool = False) -> pd.Categorical:
+    """Merge the spellings of each category under the most frequent one, and drop placeholders.
+    With `keeps_spellings` both are left to the schema, so that no row affects another."""
     coded = text.combine_chunks().dictionary_encode()
     spellings: list[str] = coded.dictionary.to_pylist()
     codes = coded.indices.fill_null(-1).to_numpy()
     counts = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
-    keys = [category_key(spelling) for spelling in spellings]
-    chosen: dict[str, str] = {}
+    keys = [(category_key(name), name if keeps_spellings else "") for name in spellings]
+    missing = set() if keeps_spellings else placeholders({name for name, _ in keys})
+    chosen: dict[tuple[str, str], str] = {}
     for index in np.argsort(-counts, kind="stable").tolist():
-        chosen.setdefault(keys[index], spellings[index])
-    if (rest := chosen.keys() - MAYBE_MISSING) <= YES_AND_NO and len(rest) == 2:
-        chosen = {name: chosen[name] for name in rest | (chosen.keys() & {"unknown"})}
+        if keys[index][0] not in missing:
+            chosen.setdefault(keys[index], spellings[index])
     position = {name: index for index, name in enumerate(sorted(chosen))}
     merged = np.array([position.get(name, -1) for name in keys] + [-1], np.int32)
     categories = pd.Index([chosen[name] for name in position], dtype=object)
