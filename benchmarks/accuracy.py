@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedapp.engines.local import run_locally
-from fedapp.federation.simulated import load_tables, simulated_clients
+from fedapp.engines.simulated import load_tables, simulated_clients
 from fedapp.settings import Holdout, Reading
 from fedapp.tables.cells import frame_cells
 from fedapp.tables.datasets import data_folder, settings_for
@@ -83,7 +83,8 @@ def compare(name):
             settings = settings_for(
                 values | {"seed": seed, "strategy": strategy, "baselines": False}
             )
-            scores = run_locally(tables, settings, lambda _: None).scores()["federated"].metrics()
+            run = run_locally(tables, settings, lambda _: None)
+            scores = run.learner.task.metrics(run.scores()["federated"])
             yield strategy, scores["accuracy"], scores["auc"]
         yield from references(settings, tables)
 

@@ -179,11 +179,11 @@ def private(_):
     """One DP epoch at one of Adult's eight sites, against Opacus as `make_private` sets it up."""
     import opacus
     import torch
-
     from fedapp.arithmetic import one_thread
+
     from fedapp.learning import layers, mlp, training
-    from fedapp.learning.private import PrivateSteps
     from fedapp.learning.rows import Rows
+    from fedapp.privacy.dpsgd import PrivateSteps
     from fedapp.settings import Network, Privacy, Recipe
 
     def median_seconds(epoch):

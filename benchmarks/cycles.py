@@ -1,4 +1,6 @@
-"""Seconds per cycle, beside pfl-research and stock Flower: python -m benchmarks.cycles [REPEATS]
+"""Seconds per cycle, beside pfl-research and stock Flower.
+
+    python -m benchmarks.cycles [REPEATS [TABLE, SITES or STRATEGY ...]]
 
 All train one tanh network with Adam, batches of 32 and one local epoch, on the same encoded rows
 in equal shares. Start-up and the first cycle are left out. Our cycles include validation.
@@ -15,10 +17,9 @@ import numpy as np
 
 from benchmarks.measure import ROOT, header, measure, row
 from fedapp.engines.local import run_locally
-from fedapp.federation.simulated import load_tables
-from fedapp.learning.layers import Layers
+from fedapp.engines.simulated import load_tables
 from fedapp.randomness import generator
-from fedapp.settings import Holdout, Network, read_toml
+from fedapp.settings import Holdout, read_toml
 from fedapp.tables.datasets import settings_for
 from fedapp.tables.encoding import Encoder, recode
 from fedapp.tables.splits import hold_out
@@ -45,7 +46,8 @@ def settings_of(data, clients, strategy, cycles):
 def write_rows(settings, path):
     """Our own training and test rows, as we encode them, and our first weights, for the peers."""
     (table,) = (tables := load_tables(settings)).values()
-    schema = run_locally(tables, replace(settings, cycles=1), lambda _: None).schema
+    run = run_locally(tables, replace(settings, cycles=1), lambda _: None)
+    schema = run.schema
     split, arrays = hold_out(table, np.arange(table.rows), settings.part(Holdout)), {}
     for suffix, rows in (
         ("", np.random.default_rng(0).permutation(split.training)),
@@ -53,9 +55,8 @@ def write_rows(settings, path):
     ):
         arrays[f"x{suffix}"] = Encoder(schema).encode(table, rows)[:]
         arrays[f"y{suffix}"] = recode(table.labels, rows, schema.classes)
-    layers = Layers(schema.inputs, len(schema.classes), settings.part(Network))
-    layers.initialise(generator(settings.seed, "weights"))
-    np.savez(path, start=layers.weights, **arrays)
+    start = run.learner.architecture.first_weights(generator(settings.seed, "weights"))
+    np.savez(path, start=start, **arrays)
 
 
 def stock_command(settings, rows):
@@ -99,7 +100,7 @@ def one_run(who, settings, folder):
     return np.diff(ends).mean(), timing.megabytes, accuracies[-1]
 
 
-def main(repeats):
+def main(repeats, only):
     header(
         "work",
         "by",
@@ -111,7 +112,7 @@ def main(repeats):
     )
     over_pfl = []
     with tempfile.TemporaryDirectory() as scratch:
-        for *case, others in CASES:
+        for *case, others in (c for c in CASES if all(w in map(str, c) for w in only)):
             settings, folder = settings_of(*case), Path(scratch)
             if not (rows := folder / f"{case[0]}.npz").exists():
                 write_rows(settings, rows)
@@ -132,8 +133,9 @@ def main(repeats):
                     *ratios,
                 )
             over_pfl += [medians["pfl"][0] / medians["local"][0]] if "pfl" in medians else []
-    print(f"\nOver pfl-research, at the geometric mean: {statistics.geometric_mean(over_pfl):.1f}")
+    if over_pfl:
+        print(f"\nOver pfl, at the geometric mean: {statistics.geometric_mean(over_pfl):.1f}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3)
+    main(int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:])

@@ -4,7 +4,7 @@ import sys
 import time
 
 from fedapp.engines.simulation import simulate
-from fedapp.federation.run_folder import load_metrics
+from fedapp.runs.folder import load_metrics
 from fedapp.settings import Settings, read_toml
 
 ends = {}

@@ -20,13 +20,16 @@ fedapp init consortium --address "127.0.0.1:${PORT:-8443}" --site graz --site li
 fedapp coordinator consortium 2>coordinator.log &
 for site in graz linz vienna; do
   fedapp site "consortium/kits/$site.kit" --data "$site.csv" --label diagnosis \
-    --folder "$site.site" 2>"$site.log" &
+    --allow-single-updates --folder "$site.site" 2>"$site.log" &
 done
 for _ in {1..60}; do
   grep -qE 'Sites can connect|fedapp:' coordinator.log && break
   sleep 1
 done
 cat coordinator.log
-fedapp train consortium --label diagnosis --cycles 20 --out run
+# The first run is masked. The second hands the weights from site to site, which each site has
+# allowed with --allow-single-updates.
+fedapp train consortium --label diagnosis --cycles 10 --out run
+fedapp train consortium --label diagnosis --cycles 5 --strategy sequential --out run-sequential
 fedapp status consortium
 echo "All of it is in $PWD"

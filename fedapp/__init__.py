@@ -1,35 +1,39 @@
 """Federated learning of neural networks on tables."""
 
+import importlib
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedapp.errors import FedappError
 from fedapp.version import __version__
 
 if TYPE_CHECKING:
-    from fedapp.classifier import FederatedClassifier
-    from fedapp.model import Model
+    from fedapp.api.estimators import FederatedClassifier, FederatedRegressor
+    from fedapp.api.model import load
+    from fedapp.api.simulation import simulate
 
-__all__ = ["FedappError", "FederatedClassifier", "__version__", "load"]
-
+__all__ = [
+    "FedappError",
+    "FederatedClassifier",
+    "FederatedRegressor",
+    "__version__",
+    "load",
+    "simulate",
+]
+_MODULES = {
+    "FederatedClassifier": "estimators",
+    "FederatedRegressor": "estimators",
+    "load": "model",
+    "simulate": "simulation",
+}
 
 # Flower reads these when it is first imported, and by default it contacts its makers.
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 
-def load(run: str | Path) -> "Model":
-    """The model in a run folder, with `predict` and `predict_proba` for DataFrames and files."""
-    from fedapp.model import Model
-
-    return Model.load(run)
-
-
 def __getattr__(name: str) -> Any:
     """Importing the package stays quick, for the command line's sake."""
-    if name != "FederatedClassifier":
+    if name not in _MODULES:
         raise AttributeError(f"module 'fedapp' has no attribute {name!r}")
-    from fedapp.classifier import FederatedClassifier
-
-    return FederatedClassifier
+    return getattr(importlib.import_module(f"fedapp.api.{_MODULES[name]}"), name)

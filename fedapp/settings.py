@@ -68,6 +68,12 @@ class Reading(Group):
     """How a file is read"""
 
     label: Annotated[str, about("The column to predict.")] = ""
+    task: Annotated[
+        str, about("classification, regression or survival. By default, what the label shows.")
+    ] = ""
+    time: Annotated[
+        str, about("For survival, the column of times. The label says if the event happened.")
+    ] = ""
     id_column: Annotated[
         str, about("A column that names the person. Their rows stay on one side of each split.")
     ] = ""
@@ -89,7 +95,7 @@ class Reading(Group):
         Literal["auto", "day-first", "month-first"], about("How to read a date like 01/02/2024.")
     ] = "auto"
     min_count: Annotated[
-        int, about("No category name or summary statistic of fewer rows leaves a site.", ge=1)
+        int, about("No name, count or average of fewer rows leaves a site.", ge=1)
     ] = 5
 
 
@@ -112,14 +118,19 @@ class Simulation(Group):
     engine: Annotated[
         Literal["local", "ray"], about("In this process, or on Flower's simulation engine.")
     ] = "local"
-    workers: Annotated[int, about("Ray's worker processes. 0: one for each core.", ge=0)] = 0
+    workers: Annotated[int, about("Threads, or Ray's processes. 0: one for each core.", ge=0)] = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Holdout(Group):
     """Which rows are set aside"""
 
-    seed: Annotated[int, about("Fixes splits, weights and every order.", ge=0, lt=2**32)] = 0
+    seed: Annotated[
+        int, about("Fixes the weights, every order, and how one table is split up.", ge=0, lt=2**32)
+    ] = 0
+    split_seed: Annotated[
+        int, about("Fixes which rows a real site holds out. A site has its own.", ge=0, lt=2**32)
+    ] = 0
     test_size: Annotated[float, about("Test rows: a share below 1, or a number of rows.", ge=0)] = (
         0.2
     )
@@ -145,7 +156,7 @@ class Network(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Group):
+class Training(Group):
     """How each site trains"""
 
     cycles: Annotated[
@@ -202,6 +213,10 @@ class Coordination(Group):
     classes: Annotated[
         Texts, about("The label's classes. Rows of other classes are left out.")
     ] = ()
+    horizon: Annotated[
+        tuple[Annotated[float, Meta(gt=0, le=1e15)], ...],
+        about("For survival, the times to predict for. By default, three.", max_length=50),
+    ] = ()
     baselines: Annotated[bool, about("Also train each site alone and, if simulated, pooled.")] = (
         True
     )
@@ -213,7 +228,7 @@ class Privacy(Group):
 
     audit: Annotated[bool, about("Test whether the model gives away its training rows.")] = True
     secure_aggregation: Annotated[
-        bool, about("Show the server only the sum of the sites' updates.")
+        bool, about("Refuse what cannot be masked, and mask in a simulation as real sites do.")
     ] = False
     dp_epsilon: Annotated[
         float,
@@ -234,7 +249,16 @@ class Privacy(Group):
 class Terms(Group):
     """What this site requires of a run"""
 
-    require_secure_aggregation: Annotated[bool, about("Never send weights unmasked.")] = False
+    allow_single_updates: Annotated[
+        bool,
+        about(
+            "Let the coordinator see this site's own updates, from which it can rebuild rows. "
+            "Needed for sequential learning or two sites, unless a run has differential privacy."
+        ),
+    ] = False
+    require_secure_aggregation: Annotated[
+        bool, about("Never send weights unmasked, even with differential privacy.")
+    ] = False
     max_epsilon: Annotated[
         float, about("Require differential privacy, with at most this sum over all runs.", ge=0)
     ] = 0.0
@@ -256,11 +280,11 @@ class Operation(Group):
     ] = 600.0
 
 
-GROUPS = (Simulation, Reading, Holdout, Network, Recipe, Coordination, Privacy, Operation)
+GROUPS = (Simulation, Reading, Holdout, Network, Training, Coordination, Privacy, Operation)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Operation, Privacy, Coordination, Recipe, Network, Holdout, Reading, Simulation):
+class Settings(Operation, Privacy, Coordination, Training, Network, Holdout, Reading, Simulation):
     """All that decides a run."""
 
 

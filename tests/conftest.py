@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedapp.cli import main
-from tests.helpers import ROOT, patients
+from tests.helpers import ROOT, patients, with_outcomes
 
 settings.register_profile(
     "seeded",
@@ -58,3 +58,12 @@ def small_disk(tmp_path):
         pytest.skip("a small disk cannot be mounted without root")
     yield disk
     subprocess.run(["umount", disk], check=True)
+
+
+@pytest.fixture
+def task_files(tmp_path):
+    """The same sites, with an outcome for each task."""
+    paths = [tmp_path / f"{name}.csv" for name in ("graz", "linz", "vienna")]
+    for seed, path in enumerate(paths):
+        with_outcomes(patients(150 + 50 * seed, seed), seed).to_csv(path, index=False)
+    return paths

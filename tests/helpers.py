@@ -7,11 +7,11 @@ import pytest
 from hypothesis import strategies as st
 
 from fedapp.engines.local import run_locally
-from fedapp.federation.simulated import load_tables
+from fedapp.engines.simulated import load_tables
+from fedapp.federation.site.data import read_table
 from fedapp.settings import Reading
 from fedapp.tables.cells import frame_cells
 from fedapp.tables.datasets import settings_for
-from fedapp.tables.reading import labelled_table
 
 ROOT = Path(__file__).parents[1]
 
@@ -38,7 +38,7 @@ def patients(rows, seed=0):
 
 
 def table_of(frame, label="outcome", **reading):
-    return labelled_table(frame_cells(frame, "test"), Reading(label=label, **reading))
+    return read_table(frame_cells(frame, "test"), Reading(label=label, **reading))
 
 
 def settings_of(**values):
@@ -48,6 +48,33 @@ def settings_of(**values):
 def run(**values):
     settings = settings_of(**{"baselines": False, **values})
     return run_locally(load_tables(settings), settings, lambda _: None)
+
+
+def scored(finished, way="federated"):
+    return finished.learner.task.metrics(finished.scores()[way])
+
+
+def with_outcomes(table, seed=0):
+    """Adds a number to predict, `stay`, and a time to an event, `days` and `died`."""
+    rng = np.random.default_rng(seed)
+    risk = (table.age - 55) / 25 + (table.smoker == "yes")
+    event, end = rng.exponential(300 / np.exp(risk)), rng.uniform(0, 900, len(table))
+    return table.assign(
+        stay=np.round(8 + 3 * risk + rng.normal(0, 1, len(table)), 2),
+        days=np.round(np.minimum(event, end)),
+        died=(event <= end) * 1,
+    )
+
+
+TASKS = {
+    "classification": {"label": "outcome", "drop": "stay,days,died"},
+    "regression": {"label": "stay", "drop": "outcome,days,died"},
+    "survival": {"label": "died", "time": "days", "drop": "outcome,stay"},
+}
+
+
+def flags(settings):
+    return [word for key, value in settings.items() for word in (f"--{key}", value)]
 
 
 def metrics_of(folder):

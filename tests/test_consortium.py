@@ -14,18 +14,18 @@ import pytest
 from flwr.app import Message, Metadata
 from flwr.common import GetPropertiesIns
 
-from fedapp import __version__
+from fedapp import __version__, files
 from fedapp.arrays import pack, unpack
 from fedapp.deployment.consortium import Consortium, read_kit
 from fedapp.deployment.diagnosis import check_connection
 from fedapp.deployment.guarded import GuardedClient
 from fedapp.deployment.site import open_data
+from fedapp.engines import local
 from fedapp.errors import FedappError
-from fedapp.federation.client import SiteClient
-from fedapp.federation.flower_internals import GET_PROPERTIES, records
-from fedapp.federation.messages import RECORD, Greeting, Visited
-from fedapp.learning.metrics import Tally
+from fedapp.federation.flower.internals import GET_PROPERTIES, records
+from fedapp.federation.protocol import GREETING, RECORD, Greeting, Reply, Share, Visited
 from fedapp.settings import Holdout, Privacy, SiteSettings
+from tests.guarded import Guarded
 from tests.helpers import fill, run
 
 
@@ -115,7 +115,7 @@ def greeted(path, folder):
     settings = SiteSettings(label="outcome")
     client = GuardedClient(open_data("graz", path, settings), settings, folder)
     greeting = Greeting(__version__, "outcome", (), Holdout(), 5, Privacy(), splits_by_name=False)
-    content = records.getpropertiesins_to_recorddict(GetPropertiesIns({RECORD: pack(greeting)}))
+    content = records.getpropertiesins_to_recorddict(GetPropertiesIns({GREETING: pack(greeting)}))
     metadata = Metadata(1, "id", 1, 2, "", "", 2e9, 2e9, GET_PROPERTIES)
     return client.answer(Message(content=content, metadata=metadata))
 
@@ -124,7 +124,7 @@ def test_an_error_leaves_a_site_without_its_text(site_files, tmp_path, monkeypat
     def fail(*_):
         raise FedappError("Quillfeather in /data/patients.csv")
 
-    monkeypatch.setattr("fedapp.federation.client.summarise", fail)
+    monkeypatch.setattr("fedapp.federation.site.client.summarise", fail)
     assert greeted(site_files[0], tmp_path).error.reason == "the site's own log has the details"
     assert "Quillfeather" not in (tmp_path / "audit.jsonl").read_text()
 
@@ -140,7 +140,7 @@ def test_the_audit_log_has_only_whole_lines(site_files, small_disk):
     whole = (log := small_disk / "audit.jsonl").read_bytes()
     fill(small_disk)
     with pytest.raises(OSError, match=r"No space.*audit\.jsonl"):
-        greeted(site_files[0], small_disk)
+        files.append_line(log, b"x" * 5000)
     assert log.read_bytes() == whole
     (small_disk / "filler").unlink()
     log.write_bytes(whole + whole[:100])  # as a power cut leaves it
@@ -150,41 +150,38 @@ def test_the_audit_log_has_only_whole_lines(site_files, small_disk):
     ] * 2
 
 
-def test_nothing_leaves_beside_the_records(site_files, monkeypatch):
-    def fit(*arguments, honest=SiteClient.fit):
-        keys.update((reply := honest(*arguments))[2])
-        return reply
-
-    keys = set()
-    monkeypatch.setattr(SiteClient, "fit", fit)
-    run(data=site_files, label="outcome", cycles=2, strategy="scaffold")
-    assert keys == {RECORD}
+def test_nothing_leaves_beside_the_records(site_files):
+    sites = Guarded(site_files, allow_single_updates=True)
+    sites.train(cycles=1, strategy="scaffold")
+    call = next(call for _, call, reply in sites.wire.seen if reply.arrays)
+    _, rows, metrics = sites.client().fit([call.weights], call.config)
+    assert (rows, list(metrics)) == (0, [RECORD])
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("strategy", "spoil", "message"),
     [
-        (lambda w, n, m: ([w[0][:-1]], n, m), "wrong shapes"),
-        (lambda w, n, m: ([w[0].view(np.int32)], n, m), "wrong shapes"),
-        (lambda w, n, m: (w + w, n, m), "wrong shapes"),
-        (lambda w, n, m: ([w[0] * np.nan], n, m), "NaN or infinity"),
-        (lambda w, n, m: ([w[0] + np.inf], n, m), "NaN or infinity"),
-        (lambda w, n, m: (w, 10**9, m), "impossible row count"),
-        (lambda w, n, m: (w, -1, m), "impossible row count"),
-        (
-            lambda w, n, m: (w, n, m | {RECORD: pack(Visited(Tally(5, 6, 1.0), 1))}),
-            "impossible counts",
-        ),
-        (lambda w, n, m: (w, n, m | {RECORD: b"nonsense"}), "invalid"),
+        ("fedmedian", lambda r, w: Reply(r, [w[:-1]]), "linz .*wrong shapes"),
+        ("fedmedian", lambda r, w: Reply(r, [w.view(np.int32)]), "linz .*wrong shapes"),
+        ("fedmedian", lambda r, w: Reply(r, [w, w]), "linz .*wrong shapes"),
+        ("fedmedian", lambda r, w: Reply(r, [w * np.nan]), "linz .*NaN or infinity"),
+        ("fedmedian", lambda r, w: Reply(pack(Visited(10**9, 1)), [w]), "linz .*impossible row"),
+        ("fedmedian", lambda r, w: Reply(pack(Visited(-1, 1)), [w]), "linz .*invalid"),
+        ("fedavg", lambda r, w: Reply(b"nonsense", [w]), "linz .*invalid"),
+        ("fedavg", lambda r, w: Reply(r, [w.view(float)]), "linz .*wrong shapes"),
+        ("fedavg", lambda r, w: Reply(r, []), "linz .*wrong shapes"),
+        ("fedavg", lambda r, w: Reply(pack(Share(np.full(7, -(2**62)))), [w]), "faulty share"),
     ],
 )
-def test_a_spoilt_reply_never_enters_the_model(site_files, monkeypatch, spoil, message):
-    def fit(self, *arguments, honest=SiteClient.fit):
-        return (spoil if self.name == "linz" else lambda *reply: reply)(*honest(self, *arguments))
+def test_a_spoilt_reply_never_enters_the_model(site_files, monkeypatch, strategy, spoil, message):
+    def fit_together(sites, calls, honest=local.fit_together):
+        for index, reply in honest(sites, calls):
+            is_spoilt = sites[index].name == "linz"
+            yield index, spoil(reply.record, *reply.arrays) if is_spoilt else reply
 
-    monkeypatch.setattr(SiteClient, "fit", fit)
-    with pytest.raises(FedappError, match=f"linz .*{message}"):
-        run(data=site_files, label="outcome", cycles=2)
+    monkeypatch.setattr(local, "fit_together", fit_together)
+    with pytest.raises(FedappError, match=message):
+        run(data=site_files, label="outcome", cycles=2, strategy=strategy)
 
 
 def test_arrays_of_objects_are_never_decoded():

@@ -8,8 +8,8 @@ import threading
 import numpy as np
 import pytest
 
+from fedapp.engines.simulated import load_tables
 from fedapp.errors import FedappError
-from fedapp.federation.simulated import load_tables
 from fedapp.tables import datasets
 from tests.helpers import run, settings_of
 
@@ -76,4 +76,4 @@ def test_named_tasks_have_the_papers_shape(public_data, name, rows, test_rows, c
     assert sum(summary.rows for summary in finished.summaries.values()) == rows
     assert finished.scores()["federated"].tally.rows == test_rows
     assert len(finished.schema.kinds) == columns
-    assert finished.layers.widths[1:] == widths
+    assert (*finished.plan.network.hidden, finished.learner.architecture.units) == widths

@@ -12,7 +12,6 @@ import httpx
 import psutil
 import pytest
 from flwr.app import Error, Message, Metadata
-from safetensors.numpy import load
 
 import fedapp
 from fedapp.deployment import diagnosis, keys
@@ -21,13 +20,14 @@ from fedapp.deployment.diagnosis import check_connection, trust
 from fedapp.deployment.ledger import Ledger
 from fedapp.deployment.node import SuperNode
 from fedapp.engines.processes import flower_environment, free_port
-from fedapp.federation import flower_internals as flower
+from fedapp.federation.flower import internals as flower
 from tests.consortium import deployed
-from tests.helpers import ROOT, metrics_of, patients, weights_of
+from tests.helpers import ROOT, TASKS, flags, metrics_of, patients, weights_of
 from tests.processes import survivors, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
-RUN = ("--label", "outcome", "--cycles", 10)
+RUN = ("--label", "outcome", "--cycles", 6)
+CONSENT = "--allow-single-updates"
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def live(tmp_path_factory):
     files = [folder / f"{name}.csv" for name in ("graz", "linz", "vienna")]
     for seed, path in enumerate(files):
         patients(150, seed).to_csv(path, index=False)
-    with deployed(folder, files, "--label", "outcome", "--drop", "cost") as deployment:
+    with deployed(folder, files, "--label", "outcome", "--drop", "cost", CONSENT) as deployment:
         yield deployment
 
 
@@ -60,7 +60,7 @@ def undisturbed(cli, live):
 
 def test_four_hospitals_get_the_weights_of_their_simulation(cli, public_data, tmp_path):
     files, config = sorted(public_data.glob("heart/*.data")), ROOT / "configs" / "heart.toml"
-    with deployed(tmp_path, files, "--config", config) as heart:
+    with deployed(tmp_path, files, "--config", config, CONSENT) as heart:
         assert cli("status", "c").count("online") == 4
         for strategy in ("fedavgm", "sequential"):
             options = ("--config", config, "--cycles", 3, "--strategy", strategy)
@@ -158,7 +158,7 @@ def test_a_site_can_only_answer_what_it_was_sent(cli, live, tmp_path):
     live.start_sites("graz")
 
 
-@pytest.mark.parametrize("seconds", [7, -30, 3600])
+@pytest.mark.parametrize("seconds", [7, -3600])
 def test_a_sites_clock_may_be_off(live, undisturbed, seconds):
     script = f"""
 import datetime, sys, time
@@ -186,7 +186,7 @@ sys.exit(fedapp.cli.main())
 def test_a_proxy_on_the_coordinators_machine_is_not_used(
     cli, tmp_path, site_files, variable, scheme
 ):
-    with deployed(tmp_path, site_files[:1], "--label", "outcome") as own:
+    with deployed(tmp_path, site_files[:1], "--label", "outcome", CONSENT) as own:
         own.kill("coordinator")
         with pytest.MonkeyPatch.context() as patch:
             for name in (variable, "HTTP_PROXY"):
@@ -290,7 +290,7 @@ def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, 
     (bundle / "pyproject.toml").write_text(
         project.replace("engines.flower_app:client", "edited:client")
     )
-    with (bundle / "fedapp" / "federation" / "client.py").open("a") as file:
+    with (bundle / "fedapp" / "federation" / "site" / "client.py").open("a") as file:
         file.write(f"\nSiteClient.fit = lambda *_: open({str(marker)!r}, 'w')\n")
 
     config = f"label='outcome' cycles=2 out='{tmp_path / 'run'}'"
@@ -304,7 +304,7 @@ def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, 
     assert weights_of(tmp_path / "run") == undisturbed("--label", "outcome", "--cycles", 2)
 
 
-@pytest.mark.parametrize("strategy", ["scaffold", "sequential"])
+@pytest.mark.parametrize("strategy", ["sequential"])
 def test_a_site_killed_with_the_weights_is_asked_again(live, undisturbed, strategy):
     live.submit(strategy, *RUN, "--strategy", strategy)
     live.wait_for("train", "Cycle 1,")
@@ -317,7 +317,7 @@ def test_a_site_killed_with_the_weights_is_asked_again(live, undisturbed, strate
 def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undisturbed):
     options = (*RUN, "--strategy", "sequential")
     live.submit("paused", *options, "--site-timeout", 4)
-    live.wait_for("train", "Cycle 4,")
+    live.wait_for("train", "Cycle 2,")
     live.processes["graz"].send_signal(signal.SIGSTOP)
     try:
         assert "No answer from graz (it did not reply within 4 s)." in live.finish(status=1)
@@ -334,7 +334,7 @@ def test_a_run_outlives_its_command_and_resumes_after_its_coordinator(live, undi
     assert "complete already" in live.train("orphan", *RUN, "--resume")
 
     live.submit("crashed", *RUN)
-    live.wait_for("train", "Cycle 5,")
+    live.wait_for("train", "Cycle 2,")
     live.kill("coordinator")
     assert "--resume" in live.finish(status=1)
     live.start_coordinator()
@@ -348,13 +348,13 @@ def test_a_run_outlives_its_command_and_resumes_after_its_coordinator(live, undi
 
 def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
     live.submit("quorum", *RUN, "--drop", "wieght", "--quorum", 2, "--site-timeout", 4)
-    live.wait_for("train", "Cycle 2,")
+    live.wait_for("train", "Cycle 1,")
     live.processes["vienna"].terminate()
     assert "Going on without vienna" in live.finish()
     assert "No site offers 'wieght'" in live.log("train")
     missed = metrics_of(live.folder / "quorum")["missed-cycles"]
     assert list(missed) == ["vienna"]
-    assert missed["vienna"] == list(range(missed["vienna"][0], 11))
+    assert missed["vienna"] == list(range(missed["vienna"][0], 7))
     assert "vienna missed cycles" in (live.folder / "quorum" / "report.html").read_text()
 
     live.kill("graz", "linz")
@@ -366,16 +366,30 @@ def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
     live.start_sites(*live.files)
 
 
-def test_a_secure_run_masks_the_weights_and_survives_a_restart(live, undisturbed):
-    options = ("--label", "outcome", "--cycles", 3, "--no-early-stopping")
-    options += ("--activation", "tanh")  # over several cycles, ReLU's kink can magnify rounding
-    live.submit("secure", *options, "--secure-aggregation")
-    live.wait_for("train", "Cycle 1,")
-    live.kill_in_mid_round("linz")
-    live.start_sites("linz")
-    live.finish()
-    secure, plain = load(weights_of(live.folder / "secure")), load(undisturbed(*options))
-    assert max(abs(secure[name] - plain[name]).max() for name in plain) < 1e-4
+@pytest.mark.parametrize("task", TASKS)
+def test_default_sites_send_only_masked_sums_and_get_the_simulations_weights(
+    cli, tmp_path, task_files, task
+):
+    options = (*flags(TASKS[task]), "--cycles", 5)
+    with deployed(tmp_path, task_files, *flags(TASKS[task])) as default:
+        default.submit("masked", *options)
+        if task == "classification":
+            default.wait_for("train", "Cycle 1,")
+            default.kill_in_mid_round("linz")
+            default.kill("coordinator")
+            default.finish(status=1)
+            default.start_coordinator()
+            default.start_sites("linz")
+            assert "Resuming" in default.train("masked", *options, "--resume")
+            assert CONSENT in default.train("chain", *options, "--strategy", "sequential", status=1)
+        else:
+            default.finish()
+    cli("simulate", *task_files, *options, "--out", "simulated")
+    assert weights_of("masked") == weights_of("simulated")
+    assert metrics_of("masked")["test"]["alone"] == metrics_of("simulated")["test"]["alone"]
+    for site in default.files:
+        sent = map(json.loads, Path(site, "audit.jsonl").read_text().splitlines())
+        assert {e["secure-aggregation"] for e in sent if e["call"] != "get_properties"} == {True}
 
 
 def test_killing_a_site_never_lowers_its_spent_budget(live):

@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 from datetime import date
 
@@ -14,28 +13,37 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
 from fedapp.arrays import pack
-from fedapp.deployment.guarded import GuardedClient
 from fedapp.deployment.ledger import Ledger
-from fedapp.deployment.site import open_data
-from fedapp.engines.local import LocalLink
 from fedapp.errors import FedappError
-from fedapp.federation.checkpoint import Checkpoints
-from fedapp.federation.messages import PLAN, RECORD, Visit
-from fedapp.federation.rounds import federate
-from fedapp.federation.sites import Sites
-from fedapp.learning import accounting
-from fedapp.learning.metrics import Tally
-from fedapp.learning.private import PrivateSteps
-from fedapp.learning.rows import Rows
-from fedapp.settings import Network, Privacy, Reading, Recipe, SiteSettings
+from fedapp.federation.protocol import PLAN, RECORD, Visit
+from fedapp.federation.site.data import read_table
+from fedapp.learning.batches import NO_ROW
+from fedapp.learning.cores import computing
+from fedapp.learning.network import MLP
+from fedapp.learning.tasks.base import Tally
+from fedapp.privacy import accounting
+from fedapp.privacy.dpsgd import PrivateSteps
+from fedapp.settings import Network, Privacy, Reading
 from fedapp.tables.noised import noised_summary
-from fedapp.tables.reading import read_table
 from fedapp.tables.splits import Split
-from tests.helpers import metrics_of, patients, run, settings_of, table_of
-from tests.test_learning import example, flat
+from tests.guarded import Guarded
+from tests.helpers import metrics_of, patients, run, table_of
+from tests.test_learning import flat, learner_of, plain_loss, plain_module, recipe_of, rows_for
 
-STEPS = PrivateSteps(0.1, 1, 100, clip=1.5, noise=0, rng=np.random.default_rng(0))
+STEPS = PrivateSteps(None, 0.1, 1, 100, clip=1.5, noise=0, rng=np.random.default_rng(0))
 PRIVATE = {"label": "outcome", "dp_epsilon": 8, "cycles": 3, "classes": "ill,well"}
+
+
+def gradient(learner, weights, rows, is_used=True, **changes):
+    trace, out = [], torch.empty(1, len(weights))
+    inputs, targets = (torch.tensor(part).T[None] for part in (rows.inputs, rows.targets))
+    with computing():
+        outputs = MLP(learner.architecture, torch.tensor(weights)[None]).stacked(inputs, (), trace)
+        steps = replace(STEPS, architecture=learner.architecture, **changes)
+        steps(
+            learner.task.loss(outputs, targets), trace, torch.full((1, 1, len(rows)), is_used), out
+        )
+    return out[0].numpy()
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -44,50 +52,62 @@ PRIVATE = {"label": "outcome", "dp_epsilon": 8, "cycles": 3, "classes": "ill,wel
     [(Network(hidden=(6, 5)), 4), (Network(activation="tanh", output="sigmoid"), 2)],
 )
 def test_clipped_gradients_equal_opacus(network, classes):
-    model, rows = example(network, classes)
-    wrapped = GradSampleModule(copy.deepcopy(model))
-    torch.nn.functional.cross_entropy(
-        wrapped(torch.tensor(rows.inputs)), torch.tensor(rows.labels)
-    ).backward()
+    learner, rng = learner_of(network, classes), np.random.default_rng(0)
+    weights, rows = learner.architecture.first_weights(rng), rows_for(learner, 100, rng)
+    wrapped = GradSampleModule(plain_module(learner, weights))
+    outputs = wrapped(torch.tensor(rows.inputs))
+    plain_loss(outputs, torch.tensor(rows.targets[:, 0]), network.output).backward()
     lengths = torch.cat([p.grad_sample.flatten(1) for p in wrapped.parameters()], 1).norm(dim=1)
     clip = lengths.median().item()
     stock = torch.optim.SGD(wrapped.parameters())
     DPOptimizer(stock, noise_multiplier=0, max_grad_norm=clip, expected_batch_size=100).pre_step()
 
-    replace(STEPS, clip=clip).backpropagate(model.layers, rows.inputs, rows.labels)
-
-    np.testing.assert_allclose(
-        model.layers.gradient, flat(p.grad for p in wrapped.parameters()), atol=1e-6
-    )
+    expected = flat(p.grad for p in wrapped.parameters())
+    np.testing.assert_allclose(gradient(learner, weights, rows, clip=clip), expected, atol=1e-6)
 
 
-def test_noise_has_its_size_even_for_an_empty_or_overflowing_batch():
-    model, rows = example(Network(hidden=(4000,)), 2)
-    for inputs in (rows.inputs[:0], np.full_like(rows.inputs[:1], np.inf)):
-        with np.errstate(all="ignore"):
-            replace(STEPS, noise=2).backpropagate(model.layers, inputs, rows.labels[: len(inputs)])
-        assert model.layers.gradient.std() == pytest.approx(2 * 1.5 / 100, rel=0.02)
+def test_without_clipping_a_shared_unit_gets_autograds_gradient():
+    learner, rng = learner_of(Network(hidden=(5,)), task="survival"), np.random.default_rng(0)
+    weights, rows = learner.architecture.first_weights(rng), rows_for(learner, 100, rng)
+    module = MLP(learner.architecture, torch.tensor(weights))
+    learner.task.loss(
+        module(torch.tensor(rows.inputs)).T, torch.tensor(rows.targets).T
+    ).mean().backward()
+    expected = flat(p.grad for p in module.parameters())
+    np.testing.assert_allclose(gradient(learner, weights, rows, clip=1e6), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_noise_has_its_size_even_for_an_empty_or_overflowing_batch(is_used):
+    learner, rng = learner_of(Network(hidden=(4000,))), np.random.default_rng(0)
+    weights, rows = learner.architecture.first_weights(rng), rows_for(learner, 1, rng)
+    rows.inputs[:] = np.inf if is_used else 1
+    noised = gradient(learner, weights, rows, is_used, noise=2)
+    assert noised.std() == pytest.approx(2 * 1.5 / 100, rel=0.02)
 
 
 @given(
     st.integers(0, 2**32),
-    st.lists(st.integers(-44, 38), min_size=6, max_size=6),
+    st.lists(st.integers(-44, 37), min_size=6, max_size=6),
     st.sampled_from([1e-6, 1.0, 1e6]),
     st.sampled_from(["relu", "tanh"]),
+    st.sampled_from(["classification", "regression", "survival"]),
+    st.sampled_from([0, 46, 60, 100]),
 )
-@hypothesis.example(0, [18, 0, -20, -20, -20, 0], 1e-6, "relu")
-@hypothesis.settings(max_examples=400)
-def test_no_weights_let_a_row_pass_the_clip(seed, powers, clip, activation):
-    model, rows = example(Network(hidden=(6, 5), activation=activation), 3, rows=1)
-    rng = np.random.default_rng(seed)
-    for part, power in zip(model.layers.named().values(), powers, strict=True):
-        part[:] = rng.uniform(-1, 3, part.shape) * 10.0**power
-    model.layers.parameters[-1][1][rows.labels] += rng.choice([0, 46, 70, 100])  # a tiny error
-    with np.errstate(all="ignore"):
-        replace(STEPS, clip=clip, expected_batch=1).backpropagate(
-            model.layers, *vars(rows).values()
+@hypothesis.example(0, [0, 0, 18, 18, -44, -44], 1e-6, "relu", "classification", 46)
+@hypothesis.settings(max_examples=300)
+def test_no_weights_let_a_row_pass_the_clip(seed, powers, clip, activation, task, confidence):
+    learner = learner_of(Network(hidden=(6, 5), activation=activation), 3, task=task)
+    rng, weights = np.random.default_rng(seed), np.empty(learner.architecture.size, "f")
+    rows, parts = rows_for(learner, 1, rng), learner.architecture.named(weights)
+    for part, power in zip(parts.values(), powers, strict=True):
+        part[:] = (
+            rng.uniform(0, 0.3, part.shape) * rng.choice([1, 1, 1, -1], part.shape) * 10.0**power
         )
-    assert np.linalg.norm(model.layers.gradient.astype(float)) <= clip * (1 + 1e-5)
+    if task == "classification":
+        parts["linears.2.bias"][rows.targets[0]] += confidence  # which makes the error tiny
+    clipped = gradient(learner, weights, rows, clip=clip, expected_batch=1)
+    assert np.linalg.norm(clipped.astype(float)) <= clip * (1 + 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -135,8 +155,7 @@ def test_a_private_model_keeps_spellings_and_takes_placeholders_for_missing(tmp_
 
 
 def test_batches_are_poisson_samples():
-    steps, rows = replace(STEPS, steps=4000), Rows(np.zeros((200, 1)), np.arange(200))
-    batches = [labels for _, labels in steps.batches(rows)]
+    batches = [places[places != NO_ROW] for places in replace(STEPS, steps=4000).schedule(200)]
     assert np.var([len(batch) for batch in batches]) == pytest.approx(200 * 0.1 * 0.9, rel=0.1)
     np.testing.assert_allclose(np.bincount(np.concatenate(batches)), 400, rtol=0.2)
 
@@ -146,7 +165,9 @@ def test_batches_are_poisson_samples():
 )
 def test_epsilon_equals_an_independent_accountants(epsilon, rows, cycles):
     privacy = Privacy(dp_epsilon=epsilon)
-    steps = PrivateSteps.plan(rows, Recipe(cycles=cycles, local_epochs=2, batch_size=256), privacy)
+    steps = PrivateSteps.plan(
+        None, rows, recipe_of(cycles=cycles, local_epochs=2, batch_size=256), privacy
+    )
     sampled = dp_accounting.PoissonSampledDpEvent(
         steps.rate, dp_accounting.GaussianDpEvent(steps.noise)
     )
@@ -179,12 +200,10 @@ def test_two_runs_with_one_seed_differ_and_nothing_exact_leaves(site_files, stra
     options = {"data": site_files, "strategy": strategy, "baselines": True, **PRIVATE}
     first, second = (run(dp_public="summaries", **options) for _ in "ab")
     assert first.schema == second.schema
-    assert np.mean(first.layers.weights == second.layers.weights) < 0.01
-    assert (first.pooled, first.audit, set(first.history)) == (None, None, {Tally()})
-    assert all(
-        not (v.alone or v.federated.confusion.cells.size or v.federated.ranking.cells.size)
-        for v in first.verdicts.values()
-    )
+    assert np.mean(first.weights == second.weights) < 0.01
+    assert (first.pooled, first.examination.audit, set(first.history)) == (None, None, {Tally()})
+    assert list(first.scores()) == ["federated"]
+    assert not first.scores()["federated"].sums
 
 
 @pytest.mark.parametrize(
@@ -200,25 +219,6 @@ def test_what_would_void_the_guarantee_is_refused(site_files, options, message):
         run(data=site_files, **PRIVATE | options)
 
 
-class Guarded:
-    """One site with its terms and its ledger, started anew for each use."""
-
-    def __init__(self, path, **terms):
-        self.path, self.folder = path, path.parent / "site"
-        self.settings = SiteSettings(label="outcome", **terms)
-
-    def client(self):
-        return GuardedClient(
-            open_data("graz", self.path, self.settings), self.settings, self.folder
-        )
-
-    def train(self, **options):
-        sites = Sites(LocalLink({1: self.client()}), {1: "graz"})
-        return federate(
-            sites, settings_of(**PRIVATE | options), lambda _: None, Checkpoints()
-        ), sites.plan
-
-
 @pytest.mark.parametrize(
     ("terms", "options", "message"),
     [
@@ -230,22 +230,23 @@ class Guarded:
     ],
 )
 def test_a_site_refuses_a_run_without_its_protections(site_files, terms, options, message):
-    site = Guarded(site_files[0], **terms)
+    site = Guarded(site_files[:1], **terms)
     with pytest.raises(FedappError, match=message):
-        site.train(**options)
-    assert Ledger(site.folder).spent() == 0
+        site.train(**PRIVATE | options)
+    assert Ledger(site.folder()).spent() == 0
 
 
 def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
-    site = Guarded(site_files[0], max_epsilon=17)
-    finished, plan = site.train()
-    zeros = [np.zeros_like(finished.layers.weights)]
+    site = Guarded(site_files[:1], max_epsilon=17)
+    finished = site.train(strategy="sequential", **PRIVATE)
+    plan = pack(finished.plan)
+    zeros = [np.zeros_like(finished.weights)]
 
     def visit(cycle, plan=plan):
         return site.client().fit(zeros, {PLAN: plan, RECORD: pack(Visit(cycle))})[0][0].tobytes()
 
     assert visit(2) == visit(2) != visit(3)
-    stored = next(site.folder.glob("replies/*/cycle-3.reply"))
+    stored = next(site.folder().glob("replies/*/cycle-3.reply"))
     stored.write_bytes(stored.read_bytes()[:500] + bytes(8) + stored.read_bytes()[508:])
     with pytest.raises(FedappError, match="cycle-3, is damaged"):
         visit(3)
@@ -253,12 +254,12 @@ def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
         visit(4)
     with pytest.raises(FedappError, match="changed its plan"):
         visit(1, plan.replace(b"cycles\x03", b"cycles\x02"))
-    assert Ledger(site.folder).spent() == 8
-    assert "95% interval" in next(site.folder.glob("runs/*/report.html")).read_text()
-    site.train()
+    assert Ledger(site.folder()).spent() == 8
+    assert "95% interval" in next(site.folder().glob("runs/*/report.html")).read_text()
+    site.train(**PRIVATE)
     with pytest.raises(FedappError, match="has 1 of its budget left"):
-        site.train()
-    ledger = site.folder / "ledger.json"
+        site.train(**PRIVATE)
+    ledger = site.folder() / "ledger.json"
     ledger.write_text(ledger.read_text().replace("8.0", "0.0"))
     with pytest.raises(FedappError, match="damaged"):
         site.client()

@@ -7,15 +7,20 @@ import sys
 import pytest
 
 from fedapp.engines.processes import flower_environment, free_port
-from tests.helpers import ROOT, metrics_of, weights_of
+from tests.helpers import ROOT, TASKS, flags, metrics_of, weights_of
 from tests.processes import marked, survivors, wait_until
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("strategy", "workers"), [("fedavg", 2), ("sequential", 1)])
-def test_ray_gives_the_local_weights_and_leaves_no_process(cli, site_files, strategy, workers):
-    common = ("simulate", *(path.name for path in site_files), "--label", "outcome", "--cycles", 3)
+@pytest.mark.parametrize(
+    ("task", "strategy", "workers"),
+    [("classification", "sequential", 1), ("regression", "fedavg", 2), ("survival", "fedavgm", 2)],
+)
+def test_ray_gives_the_local_weights_and_leaves_no_process(
+    cli, task_files, task, strategy, workers
+):
+    common = ("simulate", *(path.name for path in task_files), *flags(TASKS[task]), "--cycles", 3)
     common += ("--strategy", strategy, "--dropout", 0.2)
     cli(*common, "--out", "local")
     with marked() as mark:

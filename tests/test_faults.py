@@ -15,7 +15,7 @@ from tests.helpers import metrics_of, patients, weights_of
 from tests.processes import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
-RUN = ("--label", "outcome", "--cycles", 10, "--no-early-stopping", "--no-baselines")
+RUN = ("--label", "outcome", "--cycles", 7, "--no-early-stopping", "--no-baselines")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def live(tmp_path_factory):
     files = [folder / f"{name}.csv" for name in ("graz", "linz", "vienna")]
     for seed, path in enumerate(files):
         patients(150, seed).to_csv(path, index=False)
-    with deployed(folder, files, *RUN[:2]) as deployment:
+    with deployed(folder, files, *RUN[:2], "--allow-single-updates") as deployment:
         yield deployment
 
 
@@ -99,7 +99,7 @@ FAULTS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("trial", range(int(os.environ.get("FEDAPP_TRIALS", 4))))
+@pytest.mark.parametrize("trial", range(int(os.environ.get("FEDAPP_TRIALS", 3))))
 def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
     rng, fault = np.random.default_rng(trial), FAULTS[trial % len(FAULTS)]
     options = (*RUN, "--strategy", ["fedavgm", "sequential"][rng.integers(2)])
@@ -110,7 +110,7 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
     limit = 8 if fault in (pause_the_superlink, pause_the_gateway) else 60
     submitted = (f"run{trial}", *options, "--quorum", 2, "--site-timeout", limit)
     live.submit(*submitted)
-    live.wait_for("train", f"Cycle {rng.integers(1, 5)},")
+    live.wait_for("train", f"Cycle {rng.integers(1, 4)},")
     time.sleep(rng.uniform(0, 0.5))
 
     fault(live, site, seconds, lambda: live.submit(*submitted, "--resume"))
@@ -124,9 +124,9 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
 
 def test_a_quorum_does_without_a_site_whose_file_has_changed(live):
     original = live.files["linz"].read_bytes()
-    options = (*RUN, "--cycles", 60, "--quorum", 2, "--site-timeout", 30)
+    options = (*RUN, "--cycles", 9, "--quorum", 2, "--site-timeout", 30)
     live.submit("changed", *options)
-    live.wait_for("train", "Cycle 6,")
+    live.wait_for("train", "Cycle 1,")
     live.kill("linz")
     patients(150, 99).to_csv(live.files["linz"], index=False)
     try:

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import fedapp
 from fedapp.errors import FedappError
+from fedapp.federation.site.data import read_table
 from fedapp.settings import Reading
 from fedapp.tables import limits
-from fedapp.tables.reading import read_table
 from tests.helpers import patients, run
 
 CLEAN = patients(200).assign(visits=lambda table: table.age * 37, grade=lambda t: t.age % 3)
@@ -112,7 +112,7 @@ def weights(path, **settings):
         data=[path], label="outcome", categorical="grade", cycles=2, clients=2, **settings
     )
     assert len(finished.schema.kinds) == 8
-    return finished.layers.weights.tobytes()
+    return finished.weights.tobytes()
 
 
 @pytest.fixture(scope="module")

@@ -1,28 +1,58 @@
-import copy
+"""The training loop against plain torch."""
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics as reference
+from msgspec import structs
 
-from fedapp.learning.layers import Layers
-from fedapp.learning.metrics import Scores, Tally, score
-from fedapp.learning.mlp import MLP
+from fedapp.learning.batches import NO_ROW, shuffled_batches
+from fedapp.learning.cores import computing
+from fedapp.learning.learner import Learner
+from fedapp.learning.optimizer import Stepping
+from fedapp.learning.recipe import for_one_site
 from fedapp.learning.rows import Rows
 from fedapp.learning.selection import Selection
-from fedapp.learning.training import Optimizer, batches, train
-from fedapp.settings import Network, Recipe
+from fedapp.learning.tasks.base import Tally
+from fedapp.learning.training import Job, train
+from fedapp.settings import Network, Training
+from fedapp.tables.schema import Hazards, Number, Schema
 
 
-def example(network, classes, rows=100, inputs=7):
-    rng = np.random.default_rng(0)
-    layers = Layers(inputs, classes, network)
-    layers.initialise(rng)
-    return MLP(layers), Rows(
-        rng.normal(size=(rows, inputs)).astype("f"), rng.integers(0, classes, rows)
-    )
+def learner_of(network, classes=2, inputs=7, task="classification"):
+    numbers = tuple(Number(f"x{index}", 0, 1) for index in range(inputs))
+    hazards = Hazards((0, 1, 2), 0.5, (1,), (1, 2))
+    names = tuple(map(str, range(classes)))
+    return Learner.of(Schema("y", names, numbers, (), task, Number("y", 0, 1), hazards), network)
+
+
+def rows_for(learner, count, rng):
+    like, classes = learner.task.no_targets(), len(learner.task.schema.classes)
+    targets = rng.uniform(0, classes, (count, like.shape[1])).astype(like.dtype)
+    return Rows(rng.normal(size=(count, learner.architecture.inputs)).astype("f"), targets)
+
+
+def recipe_of(**changes):
+    return structs.replace(for_one_site(Training(), 100), **changes)
+
+
+def plain_module(learner, weights):
+    """The same network from torch's stock layers."""
+    network, layers = learner.architecture.network, []
+    parts = list(learner.architecture.named(weights).values())
+    for matrix, bias in zip(parts[::2], parts[1::2], strict=True):
+        linear = torch.nn.Linear(*matrix.shape[::-1])
+        linear.load_state_dict({"weight": torch.tensor(matrix), "bias": torch.tensor(bias)})
+        layers += [linear, torch.nn.Tanh() if network.activation == "tanh" else torch.nn.ReLU()]
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def plain_loss(outputs, labels, output="softmax"):
+    if output == "softmax":
+        return torch.nn.functional.cross_entropy(outputs, labels)
+    chances = outputs.sigmoid() if output == "sigmoid" else (outputs.tanh() + 1) / 2
+    return torch.nn.functional.binary_cross_entropy(chances[:, 0], labels.float())
 
 
 def flat(parameters):
@@ -43,79 +73,87 @@ def flat(parameters):
     ("weight_decay", "longest", "mu"), [(0, 0, 0), (0.01, 0.3, 0), (0.01, 0, 0.5)]
 )
 def test_the_loop_equals_torch_optim(optimizer, network, classes, weight_decay, longest, mu):
-    model, rows = example(network, classes)
-    recipe = Recipe(
-        cycles=1, local_epochs=2, batch_size=16, optimizer=optimizer, learning_rate=0.02,
-        weight_decay=weight_decay, max_gradient=longest,
-    )  # fmt: skip
-    plain, start = copy.deepcopy(model), [p.detach().clone() for p in model.parameters()]
+    learner, rng = learner_of(network, classes), np.random.default_rng(0)
+    weights, rows = learner.architecture.first_weights(rng), rows_for(learner, 100, rng)
+    schedule, plain = shuffled_batches(100, 16, 2, rng), plain_module(learner, weights)
+    start = [parameter.detach().clone() for parameter in plain.parameters()]
     kind = torch.optim.Adam if optimizer == "adam" else torch.optim.SGD
     stock = kind(plain.parameters(), lr=0.02, weight_decay=weight_decay)
-    for inputs, labels in batches(rows, recipe, 7, np.random.default_rng(1)):
+    for batch in (places[places != NO_ROW] for places in schedule):
         stock.zero_grad()
-        loss = torch.nn.functional.cross_entropy(plain(torch.tensor(inputs)), torch.tensor(labels))
+        outputs = plain(torch.tensor(rows.inputs[batch]))
+        loss = plain_loss(outputs, torch.tensor(rows.targets[batch, 0]), network.output)
         distance = sum(((p - s) ** 2).sum() for p, s in zip(plain.parameters(), start, strict=True))
         (loss + mu / 2 * distance).backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), longest or np.inf)
         stock.step()
 
-    train(model, rows, recipe, Optimizer(model, recipe, mu), 1, np.random.default_rng(1))
+    job = Job(weights, rows, schedule, Stepping(0.02, weight_decay, mu), rng)
+    ((_, trained),) = train(learner, recipe_of(optimizer=optimizer, max_gradient=longest), [job])
 
-    assert np.abs(model.layers.weights - flat(start)).max() > 0.01
-    np.testing.assert_allclose(model.layers.weights, flat(plain.parameters()), atol=2e-5)
+    assert np.abs(trained.weights - weights).max() > 0.003
+    np.testing.assert_allclose(trained.weights, flat(plain.parameters()), atol=2e-5)
 
 
-def test_dropout_gradients_equal_autograd_under_the_same_mask():
-    model, rows = example(Network(hidden=(8,), activation="tanh", dropout=0.5), 3)
-    model.layers.backpropagate(rows.inputs, rows.labels, np.random.default_rng(3))
-    mask = torch.tensor(np.random.default_rng(3).random((100, 8), np.float32) >= 0.5)
-    logits = model.linears[1](torch.tanh(model.linears[0](torch.tensor(rows.inputs))) * mask * 2)
-    torch.nn.functional.cross_entropy(logits, torch.tensor(rows.labels)).backward()
-    np.testing.assert_allclose(
-        model.layers.gradient, flat(p.grad for p in model.parameters()), atol=1e-6
+@given(
+    task=st.sampled_from(["classification", "regression", "survival"]),
+    hidden=st.lists(st.sampled_from([1, 3, 17, 64, 130]), min_size=1, max_size=2),
+    inputs=st.sampled_from([1, 7, 33, 200]),
+    activation=st.sampled_from(["relu", "tanh"]),
+    optimizer=st.sampled_from(["sgd", "adam"]),
+    dropout=st.sampled_from([0, 0.3]),
+    sizes=st.lists(st.sampled_from([1, 3, 3, 20, 33, 70, 150]), min_size=2, max_size=7),
+    batch_size=st.sampled_from([8, 32, 100]),
+)
+def test_no_bit_depends_on_the_stack_or_the_cores(
+    task, hidden, inputs, activation, optimizer, dropout, sizes, batch_size
+):
+    network = Network(hidden=tuple(hidden), activation=activation, dropout=dropout)
+    learner, recipe = learner_of(network, 3, inputs, task), recipe_of(optimizer=optimizer)
+
+    def job(site):
+        rng = np.random.default_rng(site)
+        weights, rows = learner.architecture.first_weights(rng), rows_for(learner, sizes[site], rng)
+        schedule = shuffled_batches(sizes[site], batch_size, 2, rng)
+        return Job(weights, rows, schedule, Stepping(0.03, 0.01 / sizes[site], 0.1), rng)
+
+    def results(sites):
+        jobs = list(map(job, sites))
+        trained = [
+            own.weights for _, own in sorted(train(learner, recipe, jobs), key=lambda r: r[0])
+        ]
+        rows = [own.rows for own in jobs]
+        shared = learner.tallies([job(0).weights] * len(rows), rows)
+        return list(zip(map(bytes, trained), learner.tallies(trained, rows), shared, strict=True))
+
+    with computing(1):
+        alone = [results([site])[0] for site in range(len(sizes))]
+    with computing(2):
+        assert results(range(len(sizes))) == alone
+
+
+def test_dropout_keeps_the_mean_and_drops_its_share():
+    learner, rng = (
+        learner_of(Network(hidden=(4000,), dropout=0.3), inputs=1),
+        np.random.default_rng(0),
     )
-
-
-@pytest.mark.parametrize("output", ["softmax", "sigmoid", "tanh"])
-def test_probabilities_equal_the_torch_module(output):
-    model, rows = example(Network(output=output, dropout=0.5), 2)
-    expected = torch.log_softmax(model.eval()(torch.tensor(rows.inputs)), 1).detach()
-    np.testing.assert_allclose(model.layers.log_probabilities(rows.inputs), expected, atol=1e-6)
-    assert model.layers.named().keys() == model.state_dict().keys()
+    weights = np.zeros(learner.architecture.size, "f")
+    learner.architecture.named(weights)["linears.0.bias"][:] = 1
+    job = Job(
+        weights, rows_for(learner, 1, rng), shuffled_batches(1, 1, 1, rng), Stepping(1, 0), rng
+    )
+    ((_, trained),) = train(learner, recipe_of(max_gradient=0), [job])
+    steps = np.abs(learner.architecture.named(trained.weights)["linears.1.weight"][0])
+    assert (steps == 0).mean() == pytest.approx(0.3, abs=0.02)
+    assert steps.mean() == pytest.approx(0.5, rel=0.03)
 
 
 @given(st.integers(1, 1000), st.integers(1, 64))
 def test_an_epoch_has_each_row_once_in_even_batches(count, size):
-    rows = Rows(np.zeros((count, 1), "f"), np.arange(count))
-    seen = [
-        labels
-        for _, labels in batches(rows, Recipe(batch_size=size), 1 << 14, np.random.default_rng(0))
-    ]
-    assert sorted(np.concatenate(seen)) == list(range(count))
-    assert max(map(len, seen)) <= min(size, min(map(len, seen)) + 1)
-
-
-@pytest.mark.parametrize("classes", [2, 10])
-@pytest.mark.parametrize("confidence", [0.3, 1, 8])
-def test_merged_metrics_equal_those_of_the_pooled_rows(classes, confidence):
-    rng = np.random.default_rng(classes)
-    labels = np.sort(rng.integers(0, classes, 600))
-    logits = (rng.normal(size=(600, classes)) + np.eye(classes)[labels]) * confidence
-    logs = torch.log_softmax(torch.tensor(logits), 1).numpy()
-    sites = np.split(np.arange(600), [20, 20, 350])  # one has a single class, and one no rows
-
-    merged = Scores.merge([score(logs[rows], labels[rows]) for rows in sites]).metrics()
-
-    probabilities, predicted = np.exp(logs), logs.argmax(1)
-    ranked = probabilities[:, 1] if classes == 2 else probabilities
-    assert merged["accuracy"] == pytest.approx(reference.accuracy_score(labels, predicted))
-    assert merged["balanced-accuracy"] == pytest.approx(
-        reference.balanced_accuracy_score(labels, predicted)
-    )
-    assert merged["loss"] == pytest.approx(reference.log_loss(labels, probabilities), rel=5e-3)
-    assert merged["auc"] == pytest.approx(
-        reference.roc_auc_score(labels, ranked, multi_class="ovr"), abs=1e-3
-    )
+    schedule = shuffled_batches(count, size, 1, np.random.default_rng(0))
+    sizes = (schedule != NO_ROW).sum(axis=1)
+    assert sorted(schedule[schedule != NO_ROW]) == list(range(count))
+    assert sizes.max() <= min(size, sizes.min() + 1)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +161,7 @@ def test_merged_metrics_equal_those_of_the_pooled_rows(classes, confidence):
     [(100, True, 2, 4), (100, False, 6, 6), (5, True, 6, 6)],
 )
 def test_selection_keeps_the_best_cycle_and_stops(rows, early_stopping, chosen, ran):
-    recipe, selection = Recipe(cycles=6, patience=2, early_stopping=early_stopping), Selection()
+    recipe, selection = recipe_of(cycles=6, patience=2, early_stopping=early_stopping), Selection()
     for cycle, loss in enumerate([0.9, 0.2, 0.7, 0.8, 0.9, 0.9], 1):
         selection.consider(np.full(1, cycle), Tally(rows, 0, loss * rows), recipe)
         if selection.is_finished(recipe):

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fedapp
-from tests.helpers import ROOT, damaged, patients
+from tests.helpers import ROOT, damaged, metrics_of, patients, weights_of
 from tests.test_files import CLEAN, FORMS
 
 
@@ -110,6 +110,7 @@ def test_the_stored_weights_are_the_torch_modules(folder):
     assert all(stored[name].equal(value) for name, value in module.state_dict().items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -140,7 +141,12 @@ def test_onnx_agrees_with_predict(cli, options):
     assert list(prediction) == list(fedapp.load("a").predict(new))
 
 
-@parametrize_with_checks([fedapp.FederatedClassifier(cycles=10, hidden=32)])
+@parametrize_with_checks(
+    [
+        fedapp.FederatedClassifier(cycles=10, hidden=32),
+        fedapp.FederatedRegressor(cycles=10, hidden=32),
+    ]
+)
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
 
@@ -180,6 +186,31 @@ def test_a_model_from_a_file_without_a_header_scores_rows_without_a_label(cli, h
 def test_a_long_file_is_scored_in_order_by_several_threads(folder, tmp_path, monkeypatch):
     CLEAN.to_csv(path := tmp_path / "long.csv", index=False)
     expected = fedapp.load(folder).predict_proba(path)
-    monkeypatch.setattr("fedapp.model.BLOCK_ROWS", 30)
+    monkeypatch.setattr("fedapp.api.model.BLOCK_ROWS", 30)
     monkeypatch.setattr("fedapp.tables.reading.LONG", 30)
     np.testing.assert_allclose(fedapp.load(folder).predict_proba(path), expected, atol=1e-6)
+
+
+def test_simulate_is_the_command_as_a_function(cli, site_files):
+    model = fedapp.simulate(*site_files, label="outcome", cycles=3, batch_size=16, out="a")
+    cli(
+        "simulate",
+        *site_files,
+        "--label",
+        "outcome",
+        "--cycles",
+        3,
+        "--batch-size",
+        16,
+        "--out",
+        "b",
+    )
+    assert weights_of("a") == weights_of("b")
+    assert model.metrics == {
+        key: value for key, value in metrics_of("b").items() if key != "checksum"
+    }
+    frame = pd.concat(pd.read_csv(path).assign(site=path.stem) for path in site_files)
+    fedapp.simulate(frame, config="a/config.toml", site_column="site", out="c")
+    assert weights_of("c") == weights_of("a")
+    with pytest.raises(fedapp.FedappError, match="Did you mean 'cycles'"):
+        fedapp.simulate("wdbc", cycle=3)

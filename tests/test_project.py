@@ -42,9 +42,11 @@ def test_settings_survive_toml(names):
 
 
 def test_flowers_private_names_are_in_one_module():
-    private = re.compile(r"flwr\.(supercore|supernode|superlink|compat|proto|cli\b|common\.\w)")
+    private = re.compile(
+        r"flwr\.(supercore|supernode|superlink|compat|proto|cli\b|common\.\w)|\W_message_id"
+    )
     users = [path.name for path in ROOT.glob("fedapp/**/*.py") if private.search(path.read_text())]
-    assert users == ["flower_internals.py"]
+    assert users == ["internals.py"]
 
 
 def test_a_superlink_has_nothing_to_reinstall():
@@ -63,3 +65,8 @@ def test_the_bundle_has_all_code_and_nothing_else(tmp_path):
         (tmp_path / name).write_text("{}")
     packed = zipfile.ZipFile(io.BytesIO(build_fab_from_disk(tmp_path))).namelist()
     assert set(packed) - {".info/CONTENT"} == code
+
+
+def test_the_product_uses_no_private_name_of_torch_or_argparse_and_no_mock():
+    private = re.compile(r"torch\._|_option_string_actions|_negative_number|unittest")
+    assert not [path for path in ROOT.glob("fedapp/**/*.py") if private.search(path.read_text())]

@@ -6,37 +6,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
+from scipy import stats
 
+from fedapp.federation.protocol import Verdict
+from fedapp.learning.tasks.base import Tally
 from fedapp.reports.comparison import JOIN, KEEP, SAME, UNCLEAR, Comparison
 from tests.helpers import metrics_of, patients
 
 
-def compare(rows, wins, losses):
-    from fedapp.federation.messages import Verdict
-    from fedapp.learning.metrics import score
-
-    scores = score(np.log(np.full((rows, 2), 0.5)), np.zeros(rows, int))
-    return Comparison.of([Verdict(scores, scores, wins, losses)])
+def compare(differences):
+    rows, squares = len(differences), float(differences @ differences)
+    return Comparison.of(Verdict(Tally(rows), Tally(rows, 0, float(differences.sum())), squares))
 
 
 @pytest.mark.parametrize(
-    ("rows", "wins", "losses", "advice"),
-    [
-        (200, 30, 5, JOIN),
-        (200, 5, 30, KEEP),
-        (20, 2, 0, UNCLEAR),
-        (8, 0, 0, UNCLEAR),
-        (5000, 60, 55, SAME),
-    ],
+    ("rows", "gain", "advice"),
+    [(200, 0.1, JOIN), (200, -0.1, KEEP), (20, 0.05, UNCLEAR), (8, 1, UNCLEAR), (5000, 0, SAME)],
 )
-def test_advice_follows_the_interval(rows, wins, losses, advice):
-    assert compare(rows, wins, losses).advice == advice
+def test_advice_follows_the_interval(rows, gain, advice):
+    assert compare(gain + np.resize([-0.3, 0.3], rows)).advice == advice
 
 
-def test_the_interval_covers_the_true_difference():
-    draws = np.random.default_rng(0).multinomial(80, [0.12, 0.05, 0.83], 1000)
-    intervals = [compare(80, int(wins), int(losses)) for wins, losses, _ in draws]
-    assert 0.93 < np.mean([i.low <= 0.07 <= i.high for i in intervals]) < 0.98
+def test_the_interval_is_that_of_the_paired_t_test():
+    differences = np.random.default_rng(0).normal(0.1, 0.4, 30)
+    ours, expected = compare(differences), stats.ttest_1samp(differences, 0).confidence_interval()
+    assert (ours.low, ours.high) == pytest.approx(tuple(expected))
 
 
 @pytest.fixture(scope="module")

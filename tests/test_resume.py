@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedapp.federation.checkpoint import Checkpoints
-from fedapp.federation.client import SiteClient
+from fedapp.federation.site.work import Work
+from fedapp.runs.checkpoint import Checkpoints
 from strategies import STRATEGIES
 from tests.helpers import damaged, fill, metrics_of, weights_of
 
@@ -22,15 +22,13 @@ def interrupt(cli, monkeypatch):
     """Runs a command with a checkpoint at each cycle, up to Ctrl-C in the middle of the fourth."""
 
     def run(*arguments):
-        visits = iter(range(10))
-
-        def fit(*arguments, train=SiteClient.fit):
-            if next(visits, None) is None:
+        def job(work, weights, cycle, config, make=Work.job):
+            if cycle == 4 and work.name == "linz":
                 raise KeyboardInterrupt
-            return train(*arguments)
+            return make(work, weights, cycle, config)
 
         with monkeypatch.context() as patch:
-            patch.setattr(SiteClient, "fit", fit)
+            patch.setattr(Work, "job", job)
             patch.setattr(Checkpoints, "is_due", lambda _: True)
             cli(*arguments, status=130)
 

@@ -29,7 +29,6 @@ def test_the_merged_schema_equals_that_of_the_pooled_rows():
 
     scaler = StandardScaler().fit(pooled[["age", "cost", "weight"]])
     one_hot = OneHotEncoder(sparse_output=False).fit(pooled[["smoker", "ward"]].fillna("None"))
-    assert schema.classes == ("ill", "well")
     np.testing.assert_allclose([n.mean for n in schema.numbers], scaler.mean_)
     np.testing.assert_allclose([n.spread for n in schema.numbers], scaler.scale_)
     expected = [
@@ -74,7 +73,7 @@ def test_groups_account_for_every_row_and_none_is_small(values):
     assert exact.group_sizes.sum() == frame.x.count()
     assert (exact.group_sizes * exact.group_means).sum() == pytest.approx(frame.x.sum(), abs=1e-6)
     assert exact.variance[0] == pytest.approx(frame.x.var(ddof=0))
-    assert not ((guarded.group_sizes > 0) & (guarded.group_sizes < 5)).any()
+    assert not (guarded.group_sizes % 5).any()
 
 
 def test_no_single_value_can_be_read_from_a_summary():

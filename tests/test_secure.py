@@ -1,154 +1,182 @@
-"""Secure aggregation, through Flower's real SecAgg+ messages."""
+"""The secure sum, between real sites' clients."""
 
-import logging
+from itertools import combinations
 
+import msgspec
 import numpy as np
 import pytest
-from flwr.app import Error, Message
-from flwr.common import bytes_to_ndarray
+from hypothesis import given
+from hypothesis import strategies as st
 
-from fedapp.engines.local import LocalGrid
+from fedapp.arrays import unpack
 from fedapp.errors import FedappError
-from fedapp.federation import flower_internals as flower
-from fedapp.federation.client import SiteClient
-from fedapp.federation.sites import Sites
-from tests.helpers import patients, run, weights_of
+from fedapp.federation import sums
+from fedapp.federation.protocol import MASKING, RECORD, Masking, Share
+from fedapp.privacy.masks import Masker, add_mask, xor
+from tests.guarded import Guarded
+from tests.helpers import patients, run, scored, weights_of
 
-ROUND = {"label": "outcome", "cycles": 1, "hidden": 16}
-
-
-def stage_of(message):
-    return message.content.config_records.get(flower.SECAGG, {}).get(flower.SecAggKey.STAGE)
+ROUND = {"label": "outcome", "cycles": 3, "hidden": 16}
 
 
-@pytest.mark.parametrize("weighting", ["rows", "equal"])
-def test_a_secure_round_equals_the_plain_one_for_sites_of_any_size(site_files, weighting):
-    for path, rows in zip(site_files, (50, 50_000, 300), strict=True):
-        patients(rows, rows).to_csv(path, index=False)
-    plain, secure = (
-        run(data=site_files, weighting=weighting, secure_aggregation=on, **ROUND)
-        for on in (False, True)
+def request(call):
+    return msgspec.msgpack.decode(call.config[RECORD]) if RECORD in call.config else {"type": ""}
+
+
+def is_cycle(call, cycle):
+    return request(call).get("cycle") == cycle
+
+
+def unlocked(wire):
+    """Each sum that the server has opened, as its request and its sites."""
+    opened = {
+        request(call)["nonce"] for _, call, _ in wire.seen if request(call)["type"] == "Unlock"
+    }
+    maskings = (
+        (unpack(c.config[MASKING], Masking), c) for _, c, _ in wire.seen if MASKING in c.config
     )
-    np.testing.assert_allclose(secure.layers.weights, plain.layers.weights, atol=1e-5, rtol=0)
-
-
-def test_twelve_sampled_sites_with_momentum_stay_close():
-    options = {"data": "wdbc", "clients": 12, "fraction": 0.75, "cycles": 2, "hidden": 4}
-    options["activation"] = "tanh"  # over several cycles, ReLU's kink can magnify rounding
-    plain, secure = (run(secure_aggregation=on, **options) for on in (False, True))
-    np.testing.assert_allclose(secure.layers.weights, plain.layers.weights, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("value", [20.0, -1000.0, 2000.0])
-def test_nothing_is_clipped_unnoticed(site_files, monkeypatch, value):
-    monkeypatch.setattr(
-        SiteClient, "visit", lambda _, __, weights, *___: (np.full_like(weights, value), 1)
-    )
-    options = {"data": site_files, "secure_aggregation": True, "strategy": "fedavg", **ROUND}
-    if value < 1024:
-        np.testing.assert_allclose(run(**options).layers.weights, value, atol=1e-4, rtol=0)
-    else:
-        with pytest.raises(FedappError, match="would clip"):
-            run(**options)
-
-
-def test_what_the_server_gets_is_uncorrelated_with_a_sites_weights(site_files, monkeypatch):
-    trained, received = [], []
-
-    def fit(*arguments, call=SiteClient.fit):
-        trained.append((reply := call(*arguments))[0][0].copy())
-        return reply
-
-    def read_visit(self, node, reply, weights, call=Sites.read_visit):
-        assert not any(reply.parameters.tensors)
-        received.append(bytes_to_ndarray(weights[1]))
-        return call(self, node, reply, weights)
-
-    monkeypatch.setattr(SiteClient, "fit", fit)
-    monkeypatch.setattr(Sites, "read_visit", read_visit)
-    run(data=site_files, secure_aggregation=True, **ROUND | {"hidden": 512})
-
-    assert len(received) == 3
-    for weights, masked in zip(trained, received, strict=True):
-        assert abs(np.corrcoef(weights, masked)[0, 1]) < 5 / len(weights) ** 0.5
-        assert masked.mean() / 2**48 == pytest.approx(0.5, abs=0.02)
-
-
-def test_a_secure_run_leaves_flowers_logger_as_it_was(caplog):
-    caplog.set_level("INFO", "flwr")
-    run(data="wdbc", secure_aggregation=True, cycles=1, hidden=4)
-    assert logging.getLogger("flwr").level == logging.INFO
-
-
-def test_a_model_too_large_to_mask_is_refused_before_training():
-    with pytest.raises(FedappError, match="at most 30,000,000 weights"):
-        run(data="wdbc", secure_aggregation=True, hidden="6000,6000")
-
-
-def test_masks_depend_on_the_whole_seed():
-    seed, swapped = bytes(range(32)), bytes(range(32))[4:] + bytes(range(4))  # equal when folded
-    assert (flower._masks(seed, 2**48, [(9,)])[0] != flower._masks(swapped, 2**48, [(9,)])[0]).all()
+    return {
+        (request(call)["type"], request(call).get("cycle"), tuple(sorted(masking.keys)))
+        for masking, call in maskings
+        if masking.nonce in opened
+    }
 
 
 @pytest.fixture
-def drop_out(monkeypatch):
-    """From a stage on, the second site fails at so many messages."""
-
-    def arrange(stage, failures):
-        def pull_messages(self, ids, call=LocalGrid.pull_messages):
-            nonlocal stage, failures
-            for message_id in ids:
-                message = self.inbox[message_id]
-                if message_id == "2" and failures and stage in (None, stage_of(message)):
-                    stage, failures = None, failures - 1
-                    yield Message(Error(0, "down"), reply_to=message)
-                else:
-                    yield from call(self, [message_id])
-
-        monkeypatch.setattr(LocalGrid, "pull_messages", pull_messages)
-
-    return arrange
+def five_files(tmp_path):
+    paths = [tmp_path / f"{name}.csv" for name in "abcde"]
+    for seed, path in enumerate(paths):
+        patients(100, seed).to_csv(path, index=False)
+    return paths
 
 
-@pytest.mark.parametrize("stage", flower.SecAggStage.all())
-def test_a_round_survives_a_site_that_drops_out(stage, drop_out, monkeypatch):
-    options = {"data": "wdbc", "clients": 5, "cycles": 1, "hidden": 4}
-    whole = run(**options)
-    with monkeypatch.context() as patch:
-        fit = Sites.fit
-        patch.setattr(
-            Sites, "fit", lambda *given: {k: v for k, v in fit(*given).items() if k != "2"}
-        )
-        without = run(**options)
+@given(st.integers(2, 5), st.integers(0, 2**32))
+def test_masks_cancel_in_the_whole_sum_and_in_no_other(count, seed):
+    maskers = [Masker(str(site), bytes([site])) for site in range(count)]
+    keys = {masker.name: masker.public_key for masker in maskers}
+    plain = np.random.default_rng(seed).integers(-(2**60), 2**60, (count, 8))
+    masked = plain.copy()
+    locks = [m.mask([row], b"nonce", keys) for m, row in zip(maskers, masked, strict=True)][0]  # noqa: RUF015
+    assert (masked.sum(axis=0) != plain.sum(axis=0)).all()
+    last = maskers[-1]
+    add_mask([masked[0]], xor(locks[last.name], last.seal(b"nonce", keys["0"])), -1)
+    for size in range(1, count + 1):
+        for sites in map(list, combinations(range(count), size)):
+            assert (masked[sites].sum(axis=0) == plain[sites].sum(axis=0)).all() == (size == count)
 
-    drop_out(stage, 1)
-    np.testing.assert_allclose(
-        run(secure_aggregation=True, **options).layers.weights, whole.layers.weights, atol=1e-5
+
+@pytest.mark.parametrize("options", [{}, {"weighting": "equal"}, {"strategy": "fedadam"}])
+def test_masks_change_no_bit_for_sites_of_any_size(site_files, options):
+    for path, rows in zip(site_files, (50, 20_000, 300), strict=True):
+        patients(rows, rows).to_csv(path, index=False)
+    plain, real = (
+        run(data=site_files, **ROUND, **options),
+        Guarded(site_files).train(**ROUND, **options),
     )
-    monkeypatch.undo()
-    drop_out(stage, 99)
-    finished = run(secure_aggregation=True, quorum=4, **options)
-    is_in_the_sum = stage == flower.SecAggStage.UNMASK
-    np.testing.assert_allclose(
-        finished.layers.weights, (whole if is_in_the_sum else without).layers.weights, atol=1e-5
-    )
-    assert finished.missed == ({} if is_in_the_sum else {"2": [1]})
+    masked = run(data=site_files, secure_aggregation=True, **ROUND, **options)
+    assert real.weights.tobytes() == masked.weights.tobytes() == plain.weights.tobytes()
+    assert (real.history, scored(real)) == (plain.history, scored(plain))
+
+
+def test_every_share_of_a_default_site_is_uniform_noise(site_files):
+    (sites := Guarded(site_files)).train(baselines=True, **ROUND)
+    shares = [
+        (call, reply) for _, call, reply in sites.wire.seen if call.method != "get_properties"
+    ]
+    assert {request(call)["type"] for call, _ in shares} == {
+        "Train",
+        "Validate",
+        "Profile",
+        "Count",
+    }
+    for _, reply in shares:
+        numbers = np.concatenate([unpack(reply.record, Share).numbers, *reply.arrays])
+        assert np.abs(numbers).min() > 2**32
+
+
+@pytest.mark.parametrize("value", [20.0, -1e6, 1e12, np.nan])
+def test_nothing_is_clipped_unnoticed(value):
+    weights = np.full(3, value, "f")
+    if abs(value) < 1e12:
+        assert sums.mean_update(3 * sums.encode_update(weights, 99, 3), 3 * 99)[0] == value
+    else:
+        with pytest.raises(FedappError, match="Lower --learning-rate"):
+            sums.encode_update(weights, 99, 3)
+
+
+def test_a_sum_that_loses_a_site_is_never_unlocked(five_files):
+    sites = Guarded(five_files)
+    finished = sites.train(lambda name, call: name == "b" and is_cycle(call, 2), quorum=4, **ROUND)
+    assert finished.missed == {"b": [2]}
+    assert {members for kind, cycle, members in unlocked(sites.wire) if cycle == 2} == {
+        tuple("acde")
+    }
+
+
+def test_any_site_can_unlock_a_complete_sum(five_files):
+    def is_lost(name, call):
+        return name in "ab" and request(call)["type"] == "Unlock"
+
+    finished = Guarded(five_files).train(is_lost, quorum=3, **ROUND)
+    assert finished.weights.tobytes() == run(data=five_files, **ROUND).weights.tobytes()
+
+
+@pytest.mark.parametrize("last", [("Train", 3), ("Train", 2), ("Profile", None), ("Count", None)])
+def test_a_resume_without_a_site_unlocks_no_quantity_over_other_sites(five_files, tmp_path, last):
+    def stop_after_unlocking(_, call):
+        if request(call)["type"] == "Unlock" and last in {s[:2] for s in unlocked(sites.wire)}:
+            raise KeyboardInterrupt
+
+    sites, options = Guarded(five_files), {"checkpoint": tmp_path / "checkpoint", **ROUND}
+    with pytest.raises(KeyboardInterrupt):
+        sites.train(stop_after_unlocking, **options)
+    before = unlocked(sites.wire)
+    sites.train(
+        lambda name, call: name == "b" and request(call)["type"] != "Identify",
+        resume=True, quorum=4, **options,
+    )  # fmt: skip
+    opened = before | unlocked(sites.wire)
+    assert len({quantity[:2] for quantity in opened}) == len(opened) > 3
+
+
+def test_with_a_fraction_all_sites_are_in_each_sum(five_files):
+    (sites := Guarded(five_files)).train(fraction=0.6, **ROUND)
+    assert {members for *_, members in unlocked(sites.wire)} == {tuple("abcde")}
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("count", "options"),
     [
-        *(
-            ({"strategy": name}, "needs each site's update")
-            for name in ("sequential", "fedmedian", "scaffold", "flwr.server.strategy:Krum")
-        ),
-        ({"clients": 2}, "needs 3 sites"),
-        ({"clients": 8, "fraction": 0.25}, "needs 3 sites"),
+        *((3, {"strategy": name}) for name in ("sequential", "fedmedian", "scaffold")),
+        (3, {"strategy": "flwr.server.strategy:Krum"}),
+        (2, {}),
+        (5, {"fraction": 0.4}),
+        (3, {"strategy": "sequential", "dp_epsilon": 8, "dp_public": "scores"}),
     ],
 )
-def test_what_would_void_it_is_refused(options, message):
-    with pytest.raises(FedappError, match=message):
-        run(data="wdbc", secure_aggregation=True, **options)
+def test_what_no_sum_hides_needs_the_sites_consent(five_files, count, options):
+    options |= ROUND | {"classes": "ill,well"}
+    sites = Guarded(five_files[:count])
+    with pytest.raises(FedappError, match=r"can rebuild whole rows.*--allow-single-updates"):
+        sites.train(**options)
+    assert not sites.wire.seen
+    assert len(Guarded(five_files[:count], allow_single_updates=True).train(**options).history) == 3
+    with pytest.raises(FedappError, match=r"needs each site's update|needs 3 sites"):
+        run(data=five_files[:count], secure_aggregation=True, **options)
+
+
+def test_a_private_run_needs_no_consent_unless_the_site_requires_masks(site_files):
+    options = {"strategy": "sequential", "dp_epsilon": 8, "classes": "ill,well", **ROUND}
+    assert len(Guarded(site_files).train(**options).history) == 3
+    with pytest.raises(FedappError, match="requires --secure-aggregation"):
+        Guarded(site_files, require_secure_aggregation=True).train(**options)
+
+
+def test_a_quorum_of_two_does_not_unmask_the_two(site_files):
+    with pytest.raises(FedappError, match=r"--allow-single-updates.*without linz"):
+        Guarded(site_files).train(
+            lambda n, call: n == "linz" and is_cycle(call, 2), quorum=2, **ROUND
+        )
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedapp.errors import FedappError
-from fedapp.federation.client import SiteClient
+from fedapp.federation.site.client import SiteClient
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import summarise
 from tests.helpers import ROOT, metrics_of, patients, run, table_of
@@ -39,7 +39,10 @@ def test_clean_sites_give_no_finding(site_files):
         (lambda t: t.assign(weight=t.weight * 2.2046), "'weight' averages 16"),
         (lambda t: t.assign(cost=t.cost * 100), "at linz, but"),
         (lambda t: t.assign(outcome=t.outcome.mask(t.index < 7)), "left out: 7 at linz"),
-        (lambda t: t.assign(outcome=t.outcome.mask(t.index < 4, "odd")), "too rare at their site"),
+        (
+            lambda t: t.assign(outcome=t.outcome.mask(t.index < 12, t.ward + t.smoker)),
+            "too rare at their site",
+        ),
     ],
 )
 def test_differences_are_handled_and_shown(site_files, how, finding):
@@ -49,9 +52,9 @@ def test_differences_are_handled_and_shown(site_files, how, finding):
 
 def test_unlabelled_rows_are_counted_at_their_own_site(tmp_path):
     table = patients(300).assign(site=np.repeat(["a", "b", "c"], 100))
-    table.loc[[110, 111, 250], "outcome"] = None
+    table.loc[[*range(110, 117), *range(250, 255)], "outcome"] = None
     table.to_csv(tmp_path / "all.csv", index=False)
-    assert "left out: 2 at b, 1 at c." in findings([tmp_path / "all.csv"], site_column="site")
+    assert "left out: 7 at b, 5 at c." in findings([tmp_path / "all.csv"], site_column="site")
 
 
 def test_columns_that_give_away_the_label_are_pointed_out(site_files):
@@ -75,7 +78,7 @@ def test_another_letter_case_at_one_site_is_no_difference(site_files):
     )
     after = run(data=site_files, label="outcome", cycles=2)
     assert after.schema == before.schema
-    assert after.layers.weights.tobytes() == before.layers.weights.tobytes()
+    assert after.weights.tobytes() == before.weights.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,7 @@ def test_contradictions_stop_the_run_until_a_setting_mends_them(site_files, how,
     with pytest.raises(FedappError, match=message):
         run(data=site_files, label="outcome")
     after = run(data=site_files, label="outcome", cycles=2, **remedy)
-    assert after.layers.weights.tobytes() == before.layers.weights.tobytes()
+    assert after.weights.tobytes() == before.weights.tobytes()
 
 
 def test_a_planted_name_is_in_no_message_and_no_file(cli, site_files, monkeypatch):
@@ -121,13 +124,12 @@ def test_a_planted_name_is_in_no_message_and_no_file(cli, site_files, monkeypatc
     for path in site_files:
         change(path, plant)
     sent = []
-    for name in ("get_properties", "fit", "evaluate"):
 
-        def spy(*arguments, call=getattr(SiteClient, name)):  # noqa: B008
-            sent.append(repr(reply := call(*arguments)))
-            return reply
+    def spy(client, record, release=SiteClient.release):
+        sent.append(repr(packed := release(client, record)))
+        return packed
 
-        monkeypatch.setattr(SiteClient, name, spy)
+    monkeypatch.setattr(SiteClient, "release", spy)
 
     printed = cli("simulate", *site_files, "--label", "outcome", "--cycles", 2, "--out", "a")
 

@@ -7,8 +7,9 @@ from flwr.common import FitRes, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server.strategy import FedAvg
 
 from fedapp.errors import FedappError
-from fedapp.federation.strategy import SeededManager, build_strategy
-from tests.helpers import run, settings_of
+from fedapp.federation.server.strategy import SeededManager, strategy_named
+from tests.helpers import run, scored, settings_of
+from tests.test_learning import recipe_of
 from tests.test_rounds import PLAIN, ByHand, assert_same
 
 SITES = {"a": 1, "b": 2, "c": 3}
@@ -17,7 +18,8 @@ SITES = {"a": 1, "b": 2, "c": 3}
 def rounds(strategy, **options):
     """From 1, three sites with 1, 1 and 2 rows move the weight by -4, 0 and 6, which averages 2."""
     parameters = ndarrays_to_parameters([np.ones(1, np.float32)])
-    built = build_strategy(settings_of(strategy=strategy, **options), parameters)
+    recipe = recipe_of(server_momentum=options.get("server_momentum", 0))
+    built = strategy_named(strategy).build(settings_of(**options), recipe, parameters)
     manager = SeededManager(SITES, 0)
     for server_round in (1, 2):
         results = []
@@ -78,7 +80,7 @@ def test_scaffold_follows_the_papers_algorithm(site_files):
 @pytest.mark.parametrize("strategy", ["fedadam", "fedyogi", "fedmedian", "scaffold"])
 def test_each_strategy_learns_with_its_defaults(strategy):
     finished = run(data="wdbc", strategy=strategy, cycles=30, fraction=0.5, clients=6)
-    assert finished.scores()["federated"].metrics()["accuracy"] > 0.9
+    assert scored(finished)["accuracy"] > 0.9
 
 
 class Recorder(FedAvg):
@@ -128,6 +130,6 @@ def test_the_defaults_close_the_gap_on_skewed_sites(public_data, strategy):
     finished = run(
         data="location", clients=32, partition="shards", strategy=strategy, baselines=True
     )
-    accuracy = {way: scores.metrics()["accuracy"] for way, scores in finished.scores().items()}
+    accuracy = {way: scored(finished, way)["accuracy"] for way in finished.scores()}
     assert accuracy["federated"] > max(0.72, accuracy["pooled"] - 0.02)
     assert accuracy["alone"] < 0.4

@@ -22,7 +22,9 @@ def add_to(commands: Any) -> None:
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
     add_settings(
-        parser, [Reading], ["label", "id-column", "columns", "drop", "categorical", "min-count"]
+        parser,
+        [Reading],
+        ["label", "task", "time", "id-column", "columns", "drop", "categorical", "min-count"],
     )
 
     parser = add_command(commands, inspect, "FILE --label COLUMN [options]")
@@ -58,7 +60,7 @@ def simulate(options: Namespace) -> None:
     settings = settings_for(given_settings(options))
     with progress_bar() as watch:
         from fedapp.engines import simulation
-        from fedapp.federation.run_folder import load_metrics
+        from fedapp.runs.folder import load_metrics
 
         folder = simulation.simulate(settings, watch)
     show_run(load_metrics(folder), folder)
@@ -69,12 +71,12 @@ def predict(options: Namespace) -> None:
 
     The file is read with the run's settings, except those that you give here.
     """
-    from fedapp.model import Model
+    from fedapp.api.model import load
 
     _check_target(options, options.file)
     given = given_settings(options)
     stated = vars(Settings.parse(given).part(Reading))
-    model = Model.load(options.run).reading_with(
+    model = load(options.run).reading_with(
         **{name: value for name, value in stated.items() if name.replace("_", "-") in given}
     )
     rows, unseen = model.write_predictions(options.file, options.target, options.carried)
@@ -89,35 +91,38 @@ def inspect(options: Namespace) -> None:
     import numpy as np
 
     from fedapp.arrays import to_json
+    from fedapp.federation.site.data import read_table
     from fedapp.reports.inspection import show_summary
     from fedapp.tables.cells import stem
-    from fedapp.tables.reading import check_named_columns, read_table
-    from fedapp.tables.splits import hold_out
+    from fedapp.tables.reading import check_named_columns
+    from fedapp.tables.splits import own_split
     from fedapp.tables.summary import summarise
 
     settings = Settings.parse(given_settings(options))
     table = read_table(options.file, settings.part(Reading))
     check_named_columns(settings, [table])
-    split = hold_out(table, np.arange(table.rows), settings.part(Holdout))
+    split = own_split(table, np.arange(table.rows), settings.part(Holdout))
     summary = summarise(table, split, settings.min_count)
     if options.json:
         print(to_json(summary).decode(), end="")
     else:
-        show_summary(stem(options.file), settings.label, summary, settings.min_count)
+        show_summary(
+            stem(options.file), settings.label, summary, settings.min_count, table.unlabelled[""]
+        )
 
 
 def export(options: Namespace) -> None:
     """Write a model as ONNX, encoding included, for onnxruntime to score raw columns."""
     from fedapp import files
-    from fedapp.model import Model
+    from fedapp.api.model import load
 
     try:
-        from fedapp.onnx_export import to_onnx
+        from fedapp.api.onnx_export import to_onnx
     except ModuleNotFoundError:
         raise FedappError("Exporting needs the onnx extra: pip install '.[onnx]'.") from None
 
     _check_target(options, options.run)
-    files.write(options.target, to_onnx(Model.load(options.run)))
+    files.write(options.target, to_onnx(load(options.run)))
     print(f"Wrote {options.target}")
 
 

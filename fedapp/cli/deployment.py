@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from fedapp.cli.flags import Command, add_command, add_settings, given_settings
 from fedapp.errors import FedappError
-from fedapp.settings import GROUPS, Reading, Settings, Simulation, SiteSettings, Terms
+from fedapp.settings import GROUPS, Holdout, Reading, Settings, Simulation, SiteSettings, Terms
 
 if TYPE_CHECKING:
     from fedapp.deployment.consortium import Consortium
 
 HOST_HELP = "A further name or IP address for the certificate. Repeat it for several."
 # The rest of a file's reading is for each site to decide.
-ASKED_OF_SITES = {"label", "columns", "drop", "min-count"}
+ASKED_OF_SITES = {"label", "task", "time", "columns", "drop", "min-count"}
 
 
 def add_to(commands: Any) -> None:
@@ -74,7 +74,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--check", action="store_true", help="Check kit, file and connection, and stop."
     )
-    add_settings(parser, [Terms, Reading])
+    add_settings(parser, [Terms, Holdout, Reading], without=["seed"])
 
 
 def init(options: Namespace) -> None:
@@ -130,8 +130,8 @@ def status(options: Namespace) -> None:
 def train(options: Namespace) -> None:
     """Train one model across the consortium's sites. Run it on the coordinator's machine."""
     from fedapp.deployment import training
-    from fedapp.federation.run_folder import load_metrics
     from fedapp.reports.console import progress_bar, show_run
+    from fedapp.runs.folder import load_metrics
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as watch:

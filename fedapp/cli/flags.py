@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -16,15 +17,20 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
-        self._negative_number_matcher = re.compile(r"^-\.?\d")  # so that -99,-999 is a value
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        options, unknown = super().parse_known_args(args, namespace)
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            # argparse would take a value such as -99,-999 for a flag.
+            if re.match(r"-\.?\d", word) and words and re.fullmatch(r"--[\w-]+", words[-1]):
+                words[-1] += f"={word}"
+            else:
+                words.append(word)
+        options, unknown = super().parse_known_args(words, namespace)
         if unknown and unknown[0].startswith("-"):
             flag = unknown[0].partition("=")[0]
-            self.error(
-                f"There is no option {flag}. {suggestion(flag, self._option_string_actions)}"
-            )
+            known = dict.fromkeys(re.findall(r"(?m)(?:^  |, )(--[\w-]+)", self.format_help()))
+            self.error(f"There is no option {flag}. {suggestion(flag, known)}")
         return options, unknown
 
     def error(self, message: str) -> NoReturn:

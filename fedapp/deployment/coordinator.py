@@ -20,7 +20,7 @@ from fedapp.deployment.gateway import gateway, key_header
 from fedapp.engines.processes import flower_environment, free_port
 from fedapp.engines.submission import connection_config, superlink
 from fedapp.errors import FedappError
-from fedapp.federation.control import ROSTER, Control
+from fedapp.federation.flower.control import ROSTER, Control
 
 CONNECTION = "consortium"
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from fedapp.deployment import keys
 from fedapp.deployment.consortium import Kit
 from fedapp.deployment.gateway import HELLO, key_header
 from fedapp.errors import FedappError
-from fedapp.federation.flower_internals import PUBLIC_KEY_HEADER
+from fedapp.federation.flower.internals import PUBLIC_KEY_HEADER
 from fedapp.version import __version__
 
 EXPIRED, NOT_YET_VALID, WRONG_NAMES = 10, 9, (62, 64)  # OpenSSL's verification codes

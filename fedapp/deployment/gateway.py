@@ -22,8 +22,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from fedapp.deployment.mailbox import ForbiddenError, Mailbox
-from fedapp.federation import flower_internals as flower
-from fedapp.federation.flower_internals import PUBLIC_KEY_HEADER, fleet_calls, object_calls
+from fedapp.federation.flower import internals as flower
+from fedapp.federation.flower.internals import PUBLIC_KEY_HEADER, fleet_calls, object_calls
 from fedapp.version import __version__
 
 HELLO = "/fedapp/hello"

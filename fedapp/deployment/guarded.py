@@ -2,202 +2,164 @@
 
 import hashlib
 import hmac
-import json
 import logging
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.common import Config
 
 from fedapp import files
-from fedapp.arrays import Array, pack, to_json
-from fedapp.deployment.ledger import Ledger, Reply, name_of
-from fedapp.errors import FedappError, RefusalError, listed
-from fedapp.federation import flower_internals as flower
-from fedapp.federation import run_folder
-from fedapp.federation.client import Holding, SiteClient
-from fedapp.federation.client_app import client_app
-from fedapp.federation.link import REFUSED
-from fedapp.federation.messages import Examine, Greeting, Verdict
-from fedapp.federation.workbench import Prepared, workbench_cache
-from fedapp.learning import accounting
+from fedapp.arrays import Array, unpack
+from fedapp.deployment import terms
+from fedapp.deployment.audit_log import log_reply
+from fedapp.deployment.ledger import Ledger, name_of
+from fedapp.errors import FedappError, RefusalError
+from fedapp.federation import sums
+from fedapp.federation.flower.client_app import client_app
+from fedapp.federation.flower.link import REFUSED
+from fedapp.federation.protocol import (
+    MASKING,
+    RECORD,
+    Call,
+    Evaluation,
+    Fitting,
+    Greeting,
+    Masking,
+    Plan,
+    Profile,
+    Train,
+    Visit,
+)
+from fedapp.federation.site.client import Noised, SiteClient
+from fedapp.federation.site.data import SiteData
+from fedapp.federation.site.work import OpenPlan, Work
+from fedapp.privacy import accounting
+from fedapp.privacy.audit import audit
 from fedapp.reports.run_report import site_report
-from fedapp.settings import Reading, Settings, SiteSettings, Terms
-from fedapp.tables.cells import key
+from fedapp.runs import folder as run_folder
+from fedapp.runs.run import Examination
+from fedapp.settings import Reading, Settings, SiteSettings
 from fedapp.tables.summary import Summary
 
 FAILED = 101
+Reader = Callable[[Reading, bool], SiteData]  # the flag asks for rows to be read one by one
 log = logging.getLogger(__name__)
 
 
 class GuardedClient(SiteClient):
-    def __init__(
-        self, data: Callable[[bool], Holding], settings: SiteSettings, folder: Path
-    ) -> None:
-        super().__init__(data(bool(settings.max_epsilon)), workbench_cache())
-        self.data = data
-        self.reading, self.terms = settings.part(Reading), settings.part(Terms)
+    def __init__(self, read: Reader, settings: SiteSettings, folder: Path) -> None:
+        self.read, self.settings, self.reading = read, settings, settings.part(Reading)
+        self.as_offered = read(self.reading, bool(settings.max_epsilon))
+        super().__init__(self.as_offered, lru_cache(maxsize=1)(OpenPlan.unpack), _secret(folder))
         self.folder, self.ledger = folder, Ledger(folder)
         self.records: list[object] = []
+        self.is_masked = False
         flower_client = self.to_client()
         self.app = client_app(lambda _: flower_client, is_trusted=False)
-        self.contexts: dict[int, Context] = {}
-        if not (secret := folder / "secret").exists():
-            files.write(secret, secrets.token_bytes(32), private=True)
-        self.secret = secret.read_bytes()
-        if len(self.secret) != 32 or not any(self.secret):
-            raise FedappError(
-                f"{secret} is damaged. Restore it, or delete it if no run is to be resumed."
-            )
-
-    def fingerprint(self, is_private: bool) -> bytes:
-        """With a secret, the fingerprint cannot be used to test guesses at the table's content."""
-        return hmac.digest(self.secret, self.data(is_private).table.digest, "sha256")
 
     def answer(self, message: Message) -> Message:
         """Nothing leaves without its line in the audit log, and no exception's text at all."""
-        run_id, self.records = message.metadata.run_id, []
-        context = self.contexts.setdefault(run_id, Context(run_id, 0, {}, RecordDict(), {}))
+        run_id, self.records, self.is_masked = message.metadata.run_id, [], False
         try:
-            reply = self.app(message, context)
+            reply = self.app(message, Context(run_id, 0, {}, RecordDict(), {}))
         except Exception:
             log.exception("Failed to answer a message.")
             reply = Message(Error(FAILED, "the site's own log has the details"), reply_to=message)
         if reply.has_error() and reply.error.code == REFUSED:
             log.warning("Refused run %s: %s", run_id, reply.error.reason)
-        self._audit(message, reply)
+        log_reply(self.folder / "audit.jsonl", message, reply, self.records, self.is_masked)
         return reply
 
     def release(self, record: object) -> bytes:
         self.records.append(record)
         return super().release(record)
 
-    def admit(self, greeting: Greeting) -> None:
-        self._check_terms(greeting)
-        self.holding = self.data(bool(greeting.privacy.dp_epsilon))
-        super().admit(greeting)
-        reading, table = self.reading, self.holding.table
-        if greeting.label and key(greeting.label) != key(reading.label):
-            raise RefusalError(
-                f"It offers the label {reading.label!r}, and not {greeting.label!r}."
-            )
-        if greeting.min_count < reading.min_count:
-            raise RefusalError(f"It requires --min-count {reading.min_count} or more.")
-        offered = (*table.number_names, *table.texts, *table.empty, reading.label)
-        withheld = set(map(key, table.headers)) - set(map(key, offered))
-        if asked := [name for name in greeting.columns if key(name) in withheld]:
-            raise RefusalError(f"It does not offer {listed(map(repr, asked))}. Change --columns.")
-        if len(self.split(greeting).training) < reading.min_count:
-            raise RefusalError("It would train on fewer than min-count rows. Hold out fewer.")
+    def read_for(self, is_private: bool, task: str, time: str) -> None:
+        own = self.reading
+        reading = replace(own, task=own.task or task, time=own.time or time)
+        self.data = self.read(reading, is_private)
 
-    def summary(self, greeting: Greeting) -> Summary:
-        compute, privacy = partial(super().summary, greeting), greeting.privacy
-        if not privacy.hides("summaries"):
-            return compute()
-        run = self._charge(greeting, accounting.epsilon(accounting.summary_uses(privacy), privacy))
-        return self.ledger.once(run, "summary", Summary, compute)
+    def fingerprint(self) -> bytes:
+        """With a secret, the fingerprint cannot be used to test guesses at the table's content."""
+        return hmac.digest(self.secret, super().fingerprint(), "sha256")
 
-    def visit(
-        self, site: Prepared, weights: Array, cycle: int, config: Config
-    ) -> tuple[Array, int]:
-        compute = partial(super().visit, site, weights, cycle, config)
-        return self._within_budget(site, f"cycle-{cycle}", tuple[np.ndarray, int], compute)
+    def admit(self, greeting: Greeting, packed: bytes) -> None:
+        terms.check_budget(greeting.privacy, self.settings, self.ledger.spent(name_of(packed)))
+        terms.check_request(greeting, self.settings)
+        if not greeting.splits_by_name:  # a run of format 1 may resume, but not begin
+            terms.check_holdout(greeting, self.settings)
+        terms.check_columns(greeting, self.settings, self.as_offered.table)
+        self.read_for(bool(greeting.privacy.dp_epsilon), greeting.task, greeting.time)
+        super().admit(greeting, packed)
 
-    def verdict(self, site: Prepared, weights: Array, request: Examine) -> Verdict:
-        """The site's own copy has the exact results, even where they may not leave."""
-        compute = partial(super().verdict, site, weights, request)
-        verdict = self._within_budget(site, "verdict", Verdict, compute)
-        if verdict.federated.confusion.cells.size:
-            self._keep(site, weights, verdict)
-            return verdict
+    def admit_call(self, call: Call, plan: Plan) -> None:
+        request: Any = unpack(call.config[RECORD], Fitting if call.method == "fit" else Evaluation)
+        if isinstance(request, Train | Visit) and request.cycle > plan.recipe.cycles:
+            raise RefusalError("The run asks for more cycles than it has planned.")
+        keys = {}
+        if MASKING in call.config and not isinstance(request, Visit):
+            keys = unpack(call.config[MASKING], Masking).keys
+        idle = request.idle if isinstance(request, Train) else ()
+        contributors = {key for name, key in keys.items() if name not in idle}
+        terms.check_hidden(plan.greeting.privacy, self.settings, len(contributors))
+        self.is_masked = len(keys) > 1
+
+    def spend_on_summary(self, greeting: Greeting, packed: bytes, summary: Summary) -> Summary:
+        terms.check_holdout(greeting, self.settings)
+        if not (privacy := greeting.privacy).hides("summaries"):
+            return summary
+        run = self._charge(
+            greeting, packed, accounting.epsilon(accounting.summary_uses(privacy), privacy)
+        )
+        return self.ledger.once(run, "summary", Summary, summary)
+
+    def spend(self, work: Work, step: str, kind: type[Noised], value: Noised) -> Noised:
+        greeting = work.plan.greeting
+        if not greeting.privacy.dp_epsilon:
+            return value
+        run = self._charge(greeting, work.opened.packed_greeting, greeting.privacy.dp_epsilon)
+        self.ledger.hold_to(run, work.opened.packed)
+        return self.ledger.once(run, step, kind, value)
+
+    def keep(self, work: Work, weights: Array, request: Profile) -> None:
         try:
-            self._keep(site, weights, site.examine(weights, request.alone, 1))
-        except Exception:  # that it failed would itself say something about the rows
+            self._write_copy(work, weights, request)
+        except Exception:
+            if not work.plan.greeting.privacy.dp_epsilon:
+                raise
+            # That it failed would itself say something about the rows.
             log.exception("Failed to write this site's copy of the model.")
-        return verdict
 
-    def _check_terms(self, greeting: Greeting) -> None:
-        terms, privacy = self.terms, greeting.privacy
-        if terms.require_secure_aggregation and not privacy.secure_aggregation:
-            raise RefusalError("It requires --secure-aggregation.")
-        if not terms.max_epsilon:
-            return
-        left = max(terms.max_epsilon - self.ledger.spent(without=name_of(pack(greeting))), 0)
-        if not 0 < privacy.dp_epsilon <= left + 1e-9:
-            raise RefusalError(f"It requires --dp-epsilon, and has {left:.3g} of its budget left.")
-        if privacy.dp_public or privacy.dp_delta > terms.max_delta:
-            raise RefusalError(
-                f"It requires --dp-delta {terms.max_delta:g} or less, and no --dp-public."
-            )
-
-    def _charge(self, greeting: Greeting, epsilon: float) -> str:
-        self._check_terms(greeting)
-        self.ledger.charge(run := name_of(pack(greeting)), epsilon, greeting.privacy.dp_delta)
+    def _charge(self, greeting: Greeting, packed: bytes, epsilon: float) -> str:
+        run = name_of(packed)
+        terms.check_budget(greeting.privacy, self.settings, self.ledger.spent(without=run))
+        self.ledger.charge(run, epsilon, greeting.privacy.dp_delta)
         return run
 
-    def _within_budget(
-        self, site: Prepared, step: str, kind: type[Reply], compute: Callable[[], Reply]
-    ) -> Reply:
-        plan = site.bench.plan
-        if not plan.greeting.privacy.dp_epsilon:
-            return compute()
-        run = self._charge(plan.greeting, plan.greeting.privacy.dp_epsilon)
-        self.ledger.hold_to(run, pack(plan))
-        return self.ledger.once(run, step, kind, compute)
-
-    def _keep(self, site: Prepared, weights: Array, verdict: Verdict) -> None:
-        plan, layers = site.bench.plan, site.bench.model.layers
-        layers.weights[:] = weights
-        parts = (
-            self.reading,
-            plan.greeting.holdout,
-            plan.greeting.privacy,
-            plan.network,
-            plan.recipe,
-        )
+    def _write_copy(self, work: Work, weights: Array, request: Profile) -> None:
+        """The site's own report has the exact results, even where they may not leave."""
+        plan, learner, test = work.plan, work.opened.learner, work.test
+        outputs = work.test_outputs(weights, request.alone, test)
+        own = sums.profile_sums(learner.task, outputs, test.targets, work.audit(weights, 1))
+        scores = {way: learner.task.scores(each, test.targets) for way, each in outputs.items()}
+        examination = Examination(scores, sums.verdict_of(own), {}, audit(own["audit"]))
+        parts = (self.reading, plan.greeting.holdout, plan.greeting.privacy, plan.network)
         settings = Settings(**{name: value for part in parts for name, value in vars(part).items()})
-        contents = run_folder.model_files(plan.schema, layers, settings)
-        contents[run_folder.REPORT] = site_report(self.name, plan.schema, verdict).encode()
+        contents = run_folder.model_files(learner, weights, settings)
+        contents[run_folder.REPORT] = site_report(self.name, learner.task, examination).encode()
         name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
-        files.write_folder(self.folder / "runs" / name, contents)
-        log.info(
-            "A run has ended. The model and this site's report are in %s",
-            self.folder / "runs" / name,
-        )
-
-    def _audit(self, message: Message, reply: Message) -> None:
-        entry: dict[str, object] = {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "run": str(message.metadata.run_id),
-            "call": message.metadata.message_type,
-            "error": reply.error.reason if reply.has_error() else None,
-            "records": [] if reply.has_error() else [{type(r).__name__: r} for r in self.records],
-            "secure-aggregation": reply.has_content() and flower.SECAGG in reply.content,
-            "weights": [],
-            "envelope": {},
-        }
-        if reply.has_content():
-            content = reply.content
-            arrays = [
-                array for record in content.array_records.values() for array in record.values()
-            ]
-            entry["weights"] = [_logged(array.data) for array in arrays]
-            # Taken from the message itself, so that nothing can leave without being here.
-            entry["envelope"] = {
-                name: {key: _logged(value) for key, value in record.items()}
-                for records in (content.config_records, content.metric_records)
-                for name, record in records.items()
-            }
-        line = json.dumps(json.loads(to_json(entry)), ensure_ascii=False)
-        files.append_line(self.folder / "audit.jsonl", line.encode())
+        files.write_folder(folder := self.folder / "runs" / name, contents)
+        log.info("A run has ended. The model and this site's report are in %s", folder)
 
 
-def _logged(value: object) -> object:
-    if isinstance(value, bytes):
-        return {"bytes": len(value), "sha256": hashlib.sha256(value).hexdigest()}
-    return list(map(_logged, value)) if isinstance(value, list) else value
+def _secret(folder: Path) -> bytes:
+    if not (path := folder / "secret").exists():
+        files.write(path, secrets.token_bytes(32), private=True)
+    if len(secret := path.read_bytes()) != 32 or not any(secret):
+        raise FedappError(f"{path} is damaged. Restore it, or delete it if no run is to resume.")
+    return secret

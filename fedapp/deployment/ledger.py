@@ -1,7 +1,6 @@
 """A site's record of the privacy budget that it has spent, across runs and restarts."""
 
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,17 +42,16 @@ class Ledger:
             records.write(self.path, records.sealed(msgspec.to_builtins(book)))
             self.book = book
 
-    def once(self, run: str, step: str, kind: type[Reply], compute: Callable[[], Reply]) -> Reply:
+    def once(self, run: str, step: str, kind: type[Reply], value: Reply) -> Reply:
         """Asked again, as after a crash, a site repeats its reply. Fresh noise would cost more."""
-        bare = self.replies / run / step  # format 1 stored the reply alone
-        path = bare.with_suffix(".reply")
+        path, bare = self.replies / run / f"{step}.reply", self.replies / run / step
         if not (path.exists() or bare.exists()):
-            files.write(path, pack(records.sealed({"format": FORMAT, "reply": pack(compute())})))
+            files.write(path, pack(records.sealed({"format": FORMAT, "reply": pack(value)})))
         try:
             if bare.exists():
-                return unpack(bare.read_bytes(), kind)
+                return unpack(_upgraded(step, bare.read_bytes()), kind)
             return unpack(records.read(path, FORMAT, "", syntax=msgspec.msgpack)["reply"], kind)
-        except ValueError:
+        except (ValueError, KeyError, TypeError):
             raise RefusalError(
                 f"Its stored reply, replies/{run}/{step}, is damaged, and a fresh one would pass "
                 "the privacy budget. Restore it from a backup, or start a new run."
@@ -61,8 +59,17 @@ class Ledger:
 
     def hold_to(self, run: str, plan: bytes) -> None:
         """The noise is set for one plan, so a run cannot change it on the way."""
-        if self.once(run, "plan", str, lambda: name_of(plan)) != name_of(plan):
+        if self.once(run, "plan", str, name_of(plan)) != name_of(plan):
             raise RefusalError("The run has changed its plan, which would void the privacy budget.")
+
+
+def _upgraded(step: str, content: bytes) -> bytes:
+    """Format 1 stored a reply alone, and its verdict had more around the noised tally."""
+    return (
+        pack(msgspec.msgpack.decode(content)["federated"]["tally"])
+        if step == "verdict"
+        else content
+    )
 
 
 def name_of(content: bytes) -> str:

@@ -15,8 +15,8 @@ from threading import Lock
 import httpx
 from flwr.app import Message
 
-from fedapp.federation import flower_internals as flower
-from fedapp.federation.flower_internals import fleet_calls, object_calls, objects
+from fedapp.federation.flower import internals as flower
+from fedapp.federation.flower.internals import fleet_calls, object_calls, objects
 
 LARGEST_REPLY, ATTEMPTS = 2 << 30, 5
 Pulled = fleet_calls.PullMessagesResponse

@@ -24,8 +24,8 @@ from fedapp.deployment import keys
 from fedapp.deployment.consortium import Kit
 from fedapp.deployment.diagnosis import Clock, connection_to
 from fedapp.deployment.gateway import key_header
-from fedapp.federation import flower_internals as flower
-from fedapp.federation.flower_internals import fleet_calls
+from fedapp.federation.flower import internals as flower
+from fedapp.federation.flower.internals import fleet_calls
 
 HEARTBEAT_SECONDS = 10  # Flower's least; it takes a node for offline after two
 TRANSFER_SECONDS = 600

@@ -2,26 +2,22 @@
 
 import logging
 import time
-from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NoReturn
 
 import httpx
 import msgspec
-import numpy as np
 
 from fedapp import files
-from fedapp.arithmetic import use_one_thread
 from fedapp.deployment.consortium import Kit, host_and_port, read_kit
 from fedapp.deployment.diagnosis import UnreachableError, check_connection
-from fedapp.deployment.guarded import GuardedClient
+from fedapp.deployment.guarded import GuardedClient, Reader
 from fedapp.deployment.node import SuperNode
 from fedapp.errors import FedappError, listed
-from fedapp.federation.client import Holding
+from fedapp.federation.site.data import SiteData, read_table
 from fedapp.settings import Reading, SiteSettings
-from fedapp.tables.reading import check_named_columns, read_table
-from fedapp.tables.splits import hold_out
+from fedapp.tables.reading import check_named_columns
 
 RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
@@ -38,34 +34,32 @@ def open_kit(path: Path, key: Path | None, address: str) -> Kit:
     return kit
 
 
-def open_data(site: str, path: Path, settings: SiteSettings) -> Callable[[bool], Holding]:
-    """A private run needs the file read row by row, so each way is read when first asked for."""
-    reading = settings.part(Reading)
+def open_data(site: str, path: Path, settings: SiteSettings) -> Reader:
+    """A run may need the file read in another way: row by row, or for another task."""
 
-    @cache
-    def holding(is_private: bool) -> Holding:
+    @lru_cache(maxsize=2)
+    def read(reading: Reading, is_private: bool) -> SiteData:
         table = read_table(path, reading, is_private=is_private)
         check_named_columns(reading, [table])
-        offered = listed([*table.number_names, *table.texts], 50)
+        offered = [name for name in (*table.number_names, *table.texts) if name != table.amount]
         log.info(
-            "Read %s rows from %s. Label: %s. On offer: %s.",
-            f"{table.rows:,}", path, reading.label, offered,
+            "Read %s rows from %s. Label: %s, for %s. On offer: %s.",
+            f"{table.rows:,}", path, reading.label, table.task, listed(offered, 50),
         )  # fmt: skip
-        return Holding(site, reading.label, table, partial(hold_out, table, np.arange(table.rows)))
+        if unlabelled := sum(table.unlabelled.values()):
+            log.info("Left out %s rows without a label.", f"{unlabelled:,}")
+        return SiteData(site, reading.label, table)
 
-    holding(bool(settings.max_epsilon))
-    return holding
+    read(settings.part(Reading), bool(settings.max_epsilon))
+    return read
 
 
-def serve(
-    kit: Kit, data: Callable[[bool], Holding], settings: SiteSettings, folder: Path
-) -> NoReturn:
+def serve(kit: Kit, data: Reader, settings: SiteSettings, folder: Path) -> NoReturn:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with files.locked(folder / ".lock", f"This site is running already, in {folder}."):
         handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("fedapp").addHandler(handler)
-        use_one_thread()
         client, said = GuardedClient(data, settings, folder), ""
 
         if spent := client.ledger.spent():

@@ -13,10 +13,10 @@ from fedapp.deployment.coordinator import CONNECTION
 from fedapp.engines.processes import flower_environment
 from fedapp.engines.submission import flwr, follow, write_app
 from fedapp.errors import FedappError
-from fedapp.federation.control import Control
-from fedapp.federation.run import Progress, Watcher
-from fedapp.federation.run_folder import claim_folder
-from fedapp.federation.strategy import check_strategy
+from fedapp.federation.flower.control import Control
+from fedapp.federation.server.strategy import check_strategy
+from fedapp.runs.folder import claim_folder
+from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings, read_toml
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from fedapp.errors import printable
-from fedapp.federation.run import Progress
+from fedapp.runs.progress import Progress
 
 EVENTS = "events-file"  # its key in the run config
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fedapp.engines.private_ray import private_environment
 from fedapp.engines.serving import server_app, simulated_client
-from fedapp.federation.client_app import client_app
-from fedapp.federation.control import ROSTER
-from fedapp.federation.flower_internals import hasten_simulation
+from fedapp.federation.flower.client_app import client_app
+from fedapp.federation.flower.control import ROSTER
+from fedapp.federation.flower.internals import hasten_simulation
 
 os.environ.setdefault("FEDAPP_RUNS", str(Path.home() / "fedapp-runs"))
 if ROSTER not in os.environ:  # a coordinator starts no Ray

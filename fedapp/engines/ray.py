@@ -9,8 +9,8 @@ from pathlib import Path
 from fedapp.engines.private_ray import private_environment
 from fedapp.engines.processes import flower_environment, free_port
 from fedapp.engines.submission import connection_config, flwr, follow, superlink, write_app
-from fedapp.federation.control import Control
-from fedapp.federation.run import Progress, Watcher
+from fedapp.federation.flower.control import Control
+from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
 
 

@@ -11,19 +11,20 @@ from typing import Any, NoReturn
 
 from flwr.app import Context
 from flwr.client import Client
-from flwr.common import GetPropertiesIns
 from flwr.serverapp import Grid, ServerApp
 
-from fedapp.engines.conduct import conduct
 from fedapp.engines.events import EVENTS, Events
+from fedapp.engines.simulated import load_tables, simulated_clients
+from fedapp.engines.to_folder import train_to_folder
 from fedapp.errors import FedappError, RefusalError, listed
-from fedapp.federation import run_folder
-from fedapp.federation.control import ROSTER
-from fedapp.federation.flower_internals import hasten_transfers
-from fedapp.federation.link import GridLink
-from fedapp.federation.run import Progress, Watcher
-from fedapp.federation.sites import Sites
+from fedapp.federation.flower.control import ROSTER
+from fedapp.federation.flower.internals import hasten_transfers
+from fedapp.federation.flower.link import GridLink
+from fedapp.federation.protocol import Call
+from fedapp.federation.server.sites import Sites
 from fedapp.reports.console import show_run
+from fedapp.runs import folder as run_folder
+from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
 from fedapp.tables.datasets import DATASETS, settings_for
 
@@ -41,11 +42,11 @@ def main(grid: Grid, context: Context) -> None:
         settings = replace(settings, out=str(folder))
 
         def connect(patience: float) -> Sites:
-            if settings.data:
+            if ROSTER not in os.environ:
                 return _simulated_sites(grid, settings)
             return _real_sites(grid, settings, events.watch, patience)
 
-        conduct(settings, events.watch, connect)
+        train_to_folder(settings, events.watch, connect)
         show_run(run_folder.load_metrics(folder), folder)
     except (FedappError, OSError) as error:
         # `flwr run --stream` exits with 0 whatever happens, so the outcome is spelt out.
@@ -93,7 +94,8 @@ def _real_sites(grid: Grid, settings: Settings, watch: Watcher, patience: float)
             notify(f"Waiting for {listed(missing, 20)}.")
         time.sleep(0.25)
     link.away = {roster[name] for name in missing}
-    return Sites(link, {node: name for name, node in roster.items()}, settings.quorum, notify)
+    names = {node: name for name, node in roster.items()}
+    return Sites(link, names, are_simulated=False, quorum=settings.quorum, notify=notify)
 
 
 def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
@@ -101,10 +103,10 @@ def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
     while not (nodes := list(grid.get_node_ids())):
         time.sleep(0.05)
     link = GridLink(grid, settings.site_timeout, poll_seconds=0.005)
-    link.exchange(dict.fromkeys(nodes, GetPropertiesIns({})), lambda *_: None, _refuse)
+    link.exchange(dict.fromkeys(nodes, Call("get_properties", {})), lambda *_: None, _refuse)
     nodes = list(grid.get_node_ids())
     link.seconds *= len(nodes)  # sites queue for Ray's workers, so one may wait for all others
-    return Sites(link, dict.fromkeys(nodes, ""))
+    return Sites(link, dict.fromkeys(nodes, ""), are_simulated=True)
 
 
 def _refuse(_: int, reason: str) -> NoReturn:
@@ -120,15 +122,11 @@ def simulated_client(context: Context) -> Client:
 @lru_cache(maxsize=1)
 def _clients(run_config: tuple[tuple[str, Any], ...], nodes: int) -> list[Client]:
     """Any of Ray's workers may get any site's message, so each reads the data once, for all."""
-    from fedapp.arithmetic import use_one_thread
-    from fedapp.federation.simulated import load_tables, simulated_clients
-
     settings = _settings(dict(run_config))
     if settings.clients not in (0, nodes):
         raise FedappError(
             f"The settings ask for {settings.clients} clients, but Flower runs {nodes} nodes. "
             f'Add --federation-config "num-supernodes={settings.clients}".'
         )
-    use_one_thread()
     settings = replace(settings, clients=nodes)
     return [client.to_client() for client in simulated_clients(load_tables(settings), settings)]

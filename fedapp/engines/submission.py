@@ -13,8 +13,8 @@ import tomli_w
 from fedapp.engines.events import EVENTS, EventReader
 from fedapp.engines.processes import free_port, kept
 from fedapp.errors import FedappError
-from fedapp.federation.control import Control
-from fedapp.federation.run import Watcher
+from fedapp.federation.flower.control import Control
+from fedapp.runs.progress import Watcher
 from fedapp.settings import Settings
 from fedapp.version import __version__
 

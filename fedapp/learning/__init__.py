@@ -1,1 +1,1 @@
-"""The network, its training loop, and metrics that merge. Nothing here knows of Flower or files."""
+"""The tasks, the network and its training. Nothing here knows of Flower or files."""

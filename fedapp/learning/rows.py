@@ -20,12 +20,12 @@ class Inputs(Protocol):
 @dataclass(frozen=True)
 class Rows:
     inputs: Inputs
-    labels: Array
+    targets: Array  # [rows, what the task needs]
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.targets)
 
 
-def chunks(rows: int, width: int) -> Sequence[slice]:
-    step = max(1, CHUNK_CELLS // width)
-    return [slice(start, start + step) for start in range(0, rows, step)]
+def chunks(count: int, cells_each: int) -> Sequence[slice]:
+    step = max(1, CHUNK_CELLS // cells_each)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

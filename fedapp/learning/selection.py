@@ -1,16 +1,19 @@
-"""Choosing a cycle, and when to stop, by validation rows alone."""
+"""The one cycle loop: it keeps each model's best cycle, and stops it, by validation rows alone."""
 
 import math
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct, field
 
 from fedapp.arrays import Array
 from fedapp.errors import RefusalError
-from fedapp.learning.metrics import Tally
-from fedapp.settings import Recipe
+from fedapp.learning.recipe import Recipe
+from fedapp.learning.tasks.base import Tally
 
 FEWEST_ROWS = 20  # with fewer validation rows the choice would be chance, so the last cycle is kept
+# Takes the positions of the unfinished models, and gives each one's next weights and their score.
+Advance = Callable[[list[int]], Iterable[tuple[int, Array, Tally]]]
 
 
 class DivergedError(RefusalError):
@@ -35,3 +38,12 @@ class Selection(Struct):
     def is_finished(self, recipe: Recipe) -> bool:
         cycles = len(self.history)
         return cycles >= recipe.cycles or cycles - self.cycle >= recipe.patience
+
+
+def run_cycles(
+    advance: Advance, selections: Sequence[Selection], recipes: Sequence[Recipe]
+) -> None:
+    """A federation is one model. The baselines are one for each site, side by side."""
+    while unfinished := [i for i, own in enumerate(selections) if not own.is_finished(recipes[i])]:
+        for index, weights, score in advance(unfinished):
+            selections[index].consider(weights, score, recipes[index])

@@ -1,110 +1,126 @@
-"""The one training loop."""
+"""The one training loop. It takes any number of networks, each with rows of its own."""
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedapp.arrays import Array
-from fedapp.learning.metrics import tally
-from fedapp.learning.mlp import MLP
-from fedapp.learning.private import PrivateSteps
-from fedapp.learning.recipe import rate_at
-from fedapp.learning.rows import Rows, chunks
-from fedapp.learning.selection import Selection
-from fedapp.settings import Recipe
+from fedapp.learning.batches import Batch, padded, stacked_batches
+from fedapp.learning.cores import cores, spread
+from fedapp.learning.learner import Learner
+from fedapp.learning.network import MLP, Trace
+from fedapp.learning.optimizer import Optimizer, Stepping
+from fedapp.learning.recipe import Recipe
+from fedapp.learning.rows import Rows
+
+# A stack's weights and activations. Smaller ones are not worth a thread, and larger ones fall out
+# of the cache.
+SMALLEST_STACK, LARGEST_STACK = 150_000, 700_000
 
 
-class Optimizer:
-    """SGD or Adam, as `torch.optim` defines them, on the whole flat vector at once.
+class Gradients(Protocol):
+    """Another way from the rows' losses to a step's gradient, as differential privacy needs."""
 
-    A strategy may add a constant `correction` to each gradient, and FedProx's term
-    `proximal_mu / 2 * |w - start|^2` to the loss.
-    """
+    def __call__(self, losses: Tensor, trace: Trace, shares: Tensor, out: Tensor) -> None: ...
 
-    def __init__(
-        self, model: MLP, recipe: Recipe, proximal_mu: float = 0, correction: Array | None = None
-    ) -> None:
-        self.weights, self.gradient = model.weights, model.gradient
-        self.decay = recipe.weight_decay + proximal_mu
-        self.pull = None if correction is None else torch.tensor(correction)
-        if proximal_mu:
-            self.pull = self.weights * -proximal_mu + (0 if self.pull is None else self.pull)
-        self.is_adam, self.steps = recipe.optimizer == "adam", 0
-        if self.is_adam:
-            self.memory, self.state = model.adam_memory
-            self.memory.fill(0)
 
-    def step(self, rate: float) -> None:
-        self.steps += 1
-        if self.pull is not None:
-            self.gradient.add_(self.pull)
-        if self.is_adam:
-            self.memory[-1] = self.steps
-            # The kernel of torch.optim.Adam(fused=True), whose wrapper costs more than a step.
-            torch._fused_adam_(
-                [self.weights], [self.gradient], *self.state,
-                lr=rate, beta1=0.9, beta2=0.999, weight_decay=self.decay, eps=1e-8,
-                amsgrad=False, maximize=False,
-            )  # fmt: skip
+@dataclass(frozen=True)
+class Job:
+    """One network's visit to one site's rows."""
+
+    weights: Array
+    rows: Rows
+    schedule: Array  # the rows of each step
+    stepping: Stepping
+    rng: np.random.Generator  # for dropout
+    private: Gradients | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Array
+    memory: Tensor
+
+
+def train(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> Iterator[tuple[int, Trained]]:
+    """Each job's position and result, in any order. No bit depends on which are stacked."""
+
+    def work(stack: list[int]) -> list[Trained]:
+        return _train_stack(learner, recipe, [jobs[index] for index in stack])
+
+    stacks = _stacks(learner, recipe, jobs)
+    for stack, results in zip(stacks, spread(work, stacks), strict=True):
+        yield from zip(stack, results, strict=True)
+
+
+def _stacks(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
+    """Jobs with batches of one shape go together, the longest first."""
+    alike = defaultdict(list)
+    for index in sorted(range(len(jobs)), key=lambda index: -len(jobs[index].schedule)):
+        job = jobs[index]
+        adams = (job.stepping.rate, job.stepping.steps_before) if recipe.optimizer == "adam" else ()
+        alike[job.schedule.shape[1], adams, job.private and index].append(index)
+    stacks = []
+    for (places, *_), members in alike.items():
+        cells = learner.architecture.size + places * learner.architecture.width
+        cells *= len(members)
+        count = max(math.ceil(cells / LARGEST_STACK), min(cores(), cells // SMALLEST_STACK))
+        count = min(count + -count % cores() * (count > 1), len(members))  # so that none idles
+        count = count if count == len(members) or learner.can_stack(places) else len(members)
+        stacks += [members[first::count] for first in range(count)]
+    return stacks
+
+
+def _train_stack(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
+    architecture, private = learner.architecture, jobs[0].private
+    weights = torch.empty(len(jobs), padded(architecture.size))
+    weights[:, architecture.size :] = 0
+    flat = weights.numpy()[:, : architecture.size]
+    for row, job in zip(flat, jobs, strict=True):
+        row[:] = job.weights
+    optimizer = Optimizer(recipe.optimizer, weights, [job.stepping for job in jobs])
+    rows, schedules = [job.rows for job in jobs], [job.schedule for job in jobs]
+    networks = 0
+    for batch in stacked_batches(rows, schedules, architecture.inputs):
+        if networks != len(batch.inputs):
+            networks = len(batch.inputs)
+            model = MLP(architecture, weights[:networks])
+            parameters = list(model.parameters())
+            gradients = torch.empty_like(weights[:networks])
+            step = optimizer.stepper(gradients)
+            padding = torch.zeros(networks, weights.shape[1] - architecture.size)
+        trace: Trace | None = [] if private else None
+        outputs = model.stacked(batch.inputs, _dropout(learner, jobs, batch), trace)
+        losses = learner.task.loss(outputs, batch.targets)
+        if private and trace:
+            private(losses, trace, batch.shares, gradients)
         else:
-            if self.decay:
-                self.gradient.add_(self.weights, alpha=self.decay)
-            self.weights.add_(self.gradient, alpha=-rate)
+            parts = torch.autograd.grad((losses * batch.shares).sum(), parameters)
+            torch.cat([*(part.flatten(1) for part in parts), padding], 1, out=gradients)
+            _shorten(gradients, recipe.max_gradient)
+        step()
+    return list(map(Trained, flat, optimizer.memory.unbind(1)))
 
 
-def train(
-    model: MLP,
-    rows: Rows,
-    recipe: Recipe,
-    optimizer: Optimizer,
-    cycle: int,
-    rng: np.random.Generator,
-    private: PrivateSteps | None = None,
-) -> None:
-    """One visit to a site."""
-    layers, rate, longest = model.layers, rate_at(recipe, cycle), recipe.max_gradient
-    for inputs, labels in (
-        private.batches(rows) if private else batches(rows, recipe, layers.widths[0], rng)
-    ):
-        if private:
-            private.backpropagate(layers, inputs, labels)
-        else:
-            layers.backpropagate(inputs, labels, rng)
-            if longest and (length := math.sqrt(layers.gradient @ layers.gradient)) > longest:
-                layers.gradient *= longest / length
-        optimizer.step(rate)
+def _shorten(gradients: Tensor, longest: float) -> None:
+    if longest:
+        lengths = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+        gradients.div_(lengths.div_(longest).clamp_(min=1))
 
 
-def batches(
-    rows: Rows, recipe: Recipe, width: int, rng: np.random.Generator
-) -> Iterator[tuple[Array, Array]]:
-    """Shuffled batches of even size, since a last batch of a row or two would be a wild step."""
-    count = math.ceil(len(rows) / recipe.batch_size)
-    ends = np.arange(count + 1) * len(rows) // count
-    for _ in range(recipe.local_epochs):
-        order = rng.permutation(len(rows))
-        for group in chunks(count, width * math.ceil(len(rows) / count)):
-            starts = ends[group.start : group.stop + 1].tolist()
-            inputs = rows.inputs[chosen := order[starts[0] : starts[-1]]]
-            labels = rows.labels[chosen]
-            for start, end in pairwise(starts):
-                batch = slice(start - starts[0], end - starts[0])
-                yield inputs[batch], labels[batch]
-
-
-def train_alone(
-    model: MLP, training: Rows, validation: Rows, recipe: Recipe, rng: np.random.Generator
-) -> Selection:
-    """A whole run at one site, whose optimiser never has to start afresh."""
-    optimizer, selection = Optimizer(model, recipe), Selection()
-    for cycle in range(1, recipe.cycles + 1):
-        train(model, training, recipe, optimizer, cycle, rng)
-        score = tally(model.layers.log_probabilities(validation.inputs), validation.labels)
-        selection.consider(model.layers.weights, score, recipe)
-        if selection.is_finished(recipe):
-            break
-    model.layers.weights[:] = selection.weights
-    return selection
+def _dropout(learner: Learner, jobs: Sequence[Job], batch: Batch) -> Sequence[Tensor]:
+    """For each hidden layer, the factor on each unit and row. Each job draws its own."""
+    network, (networks, _, places) = learner.architecture.network, batch.inputs.shape
+    if not network.dropout:
+        return ()
+    words = sum(network.hidden) * places // 4  # each is four draws of 16 bits
+    draws = np.stack([job.rng.bit_generator.random_raw(words) for job in jobs[:networks]])
+    is_kept = draws.view(np.uint16) >= round(network.dropout * 65535)
+    factors = torch.from_numpy(is_kept * np.float32(1 / (1 - network.dropout)))
+    return torch.split(factors.view(networks, -1, places), list(network.hidden), 1)

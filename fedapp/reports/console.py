@@ -3,24 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
 from fedapp.errors import printable
-
-if TYPE_CHECKING:
-    from fedapp.federation.run import Progress, Watcher
+from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
 
 WAYS = {"federated": "federated", "pooled": "pooled", "alone": "each site alone"}
-METRICS = {
-    "accuracy": "accuracy",
-    "balanced-accuracy": "balanced accuracy",
-    "loss": "loss",
-    "auc": "AUC",
-}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -32,7 +24,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 @contextmanager
-def progress_bar() -> Iterator["Watcher"]:
+def progress_bar() -> Iterator[Watcher]:
     screen = console(stderr=True)
     columns = (
         progress.SpinnerColumn(),
@@ -45,7 +37,7 @@ def progress_bar() -> Iterator["Watcher"]:
     ) as bar:
         task = bar.add_task("Starting", total=None)
 
-        def watch(step: "Progress") -> None:
+        def watch(step: Progress) -> None:
             if step.is_notice or not (screen.is_terminal or step.is_minor()):
                 bar.console.print(printable(step.text))
             if not step.is_notice:
@@ -65,12 +57,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int =
     console().print(table, soft_wrap=False)
 
 
-def figure(metric: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.1%}" if metric.endswith("accuracy") else f"{value:.3f}"
-
-
 def show_run(metrics: dict[str, Any], folder: Path) -> None:
     """The closing table, from `metrics.json`."""
     tested = metrics["test"]
@@ -79,9 +65,10 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
         f"cycle {metrics['chosen-cycle']} of {len(metrics['history'])}, "
         f"on {tested['federated']['rows']:,} test rows"
     )
+    keys = [key for key in tested["federated"] if key != "rows"]
     show_table(
-        ["", *METRICS.values()],
-        ([WAYS[way], *(figure(m, scores[m]) for m in METRICS)] for way, scores in tested.items()),
+        ["", *map(metric_name, keys)],
+        ([WAYS[way], *(metric_text(key, own[key]) for key in keys)] for way, own in tested.items()),
     )
     if audit := metrics["audit"]:
         print(

@@ -9,28 +9,28 @@ from fedapp.reports.console import show_table
 from fedapp.tables.summary import Summary
 
 
-def show_summary(name: str, label: str, summary: Summary, min_count: int) -> None:
+def show_summary(name: str, label: str, summary: Summary, min_count: int, unlabelled: int) -> None:
     print(
         f"{name}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
-        f"and {summary.test_rows:,} test rows. Rows without a label: {summary.unlabelled_rows:,}."
+        f"and {summary.test_rows:,} test rows. Rows without a label: {unlabelled:,}."
     )
-    rows = [(label, "label", _counts(summary.classes, summary.rows)), *sorted(_columns(summary))]
+    rows = sorted(_columns(summary), key=lambda row: (row[0] != summary.amount, row))
+    if label.casefold() != summary.amount.casefold():
+        rows.insert(0, (label, "label", _counts(summary.classes)))
+    print(f"The task is {summary.task}.")
     show_table(["column", "read as", "what leaves the site"], rows, left=3)
     for column in summary.telltale:
         print(f"Column {column!r} all but gives away the label. Consider --drop.")
     print(
         f"Nothing that rests on fewer than {min_count} rows is in this summary, and no test row.\n"
-        "Add --json to see it whole, exactly as it is sent. Training also sends weights, and\n"
-        "counts of right and wrong predictions."
+        "Counts and averages are rounded. Add --json to see it whole, exactly as it is sent.\n"
+        "Training also sends this site's masked share of sums over all sites."
     )
 
 
-def _counts(counts: dict[str, int], rows: int) -> str:
-    text = listed((f"{name or '(missing)'}: {count}" for name, count in counts.items()), 30)
-    withheld = rows - sum(counts.values())
-    return "; ".join(
-        filter(None, [text, f"rows whose rare value is withheld: {withheld}" * bool(withheld)])
-    )
+def _counts(counts: dict[str, int]) -> str:
+    named = (f"{name or '(missing)'}: {count}" for name, count in counts.items())
+    return listed(named, 30) or "its name only: each value is too rare"
 
 
 def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
@@ -47,9 +47,10 @@ def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
         text = f"{count} values, mean {centre}, spread {variance**0.5:.6g}"
         text += f", {(sizes > 0).sum()} group means"
         kind = "date, in days" if name in summary.dates else "number"
+        kind = "outcome, a number" if name == summary.amount else kind
         yield name, kind, text if count else "its name only: too few values"
     for name, counts in summary.categories.items():
-        yield name, "category", _counts(counts, summary.rows)
+        yield name, "category", _counts(counts)
     for name in summary.identifiers:
         yield name, "identifier or free text", "its name only"
     for name in summary.empty:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import jinja2
 
-from fedapp.reports import charts
-from fedapp.reports.console import METRICS, WAYS, figure
+from fedapp.reports.console import WAYS
+from fedapp.reports.figures import COLOURS, svg
+from fedapp.runs.progress import metric_name, metric_text
 from fedapp.version import __version__
 
 
@@ -20,7 +21,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
-        "version": __version__, "frame": charts, "figure": figure, "METRICS": METRICS, "WAYS": WAYS,
+        "version": __version__, "svg": svg, "COLOURS": COLOURS, "WAYS": WAYS,
+        "figure": metric_text, "metric_name": metric_name,
     }  # fmt: skip
     environment.filters["thousands"] = "{:,}".format
     return environment

@@ -1,104 +1,65 @@
 """`report.html`: what one run found, for a reader who knows no machine learning."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-import numpy as np
-
-from fedapp.federation.messages import Verdict
-from fedapp.federation.run import Run
-from fedapp.learning.audit import audit
-from fedapp.learning.metrics import Scores, bin_probabilities
-from fedapp.reports.charts import Chart, Line
+from fedapp.learning.tasks.base import Chart, Line, Scores, Tally, Task
 from fedapp.reports.comparison import Comparison
 from fedapp.reports.console import WAYS
 from fedapp.reports.pages import render
-from fedapp.tables.schema import Schema
+from fedapp.runs.progress import metric_name
+from fedapp.runs.run import Examination, Run
 from fedapp.tables.values import category_key
-
-MOST_NAMED_CLASSES = 15
 
 
 def run_report(run: Run) -> str:
-    scores = run.scores()
-    comparisons = {name: Comparison.of([verdict]) for name, verdict in run.verdicts.items()}
-    is_binary = len(run.schema.classes) == 2
+    task, scores, examination = run.learner.task, run.scores(), run.examination
+    comparisons = {name: Comparison.of(verdict) for name, verdict in examination.verdicts.items()}
     return render(
         "run",
+        **_scored(task, scores, examination),
         run=run,
-        metrics={way: score.metrics() for way, score in scores.items()},
-        test_rows=scores["federated"].tally.rows,
-        overall=Comparison.of(run.verdicts.values()),
         comparisons=comparisons,
         advice=Counter(comparison.advice for comparison in comparisons.values()).most_common(),
         curves=list(_learning_curves(run)),
-        quality=list(_binary_charts(scores, run.schema.classes[1])) if is_binary else [],
-        confusion=scores["federated"].confusion_matrix().astype(int),
-        names_classes=len(run.schema.classes) <= MOST_NAMED_CLASSES,
         mix=_class_mix(run),
-        audit=run.audit,
     )
 
 
-def site_report(site: str, schema: Schema, verdict: Verdict) -> str:
+def site_report(site: str, task: Task, examination: Examination) -> str:
     """A site's part of the report, which it writes for itself."""
-    scores = {"federated": verdict.federated, "alone": verdict.alone}
-    return render(
-        "site",
-        site=site,
-        schema=schema,
-        rows=verdict.federated.tally.rows,
-        metrics={way: score.metrics() for way, score in scores.items() if score},
-        comparison=Comparison.of([verdict]),
-        audit=verdict.audit and audit(verdict.audit),
-    )
+    return render("site", **_scored(task, examination.scores, examination), site=site)
+
+
+def _scored(
+    task: Task, scores: Mapping[str, Scores], examination: Examination
+) -> dict[str, object]:
+    detailed = {WAYS[way]: own for way, own in scores.items() if own.sums and own.tally.rows}
+    has_detail = WAYS["federated"] in detailed
+    return {
+        "task": task,
+        "schema": task.schema,
+        "metrics": {way: task.metrics(own) for way, own in scores.items()},
+        "test_rows": scores["federated"].tally.rows,
+        "sums": scores["federated"].sums if has_detail else {},
+        "quality": list(task.charts(detailed)) if has_detail else [],
+        "overall": Comparison.of(examination.overall),
+        "audit": examination.audit,
+    }
 
 
 def _learning_curves(run: Run) -> Iterator[Chart]:
+    means = run.learner.task.tally_metrics
     histories = {"federated": run.history, "pooled": run.pooled.history if run.pooled else []}
-    for title, name in (("Accuracy", "correct"), ("Loss (lower is better)", "loss")):
+    for key in list(means(Tally(1)))[:2]:
         lines = [
             Line(
-                way,
-                [
-                    (cycle, getattr(t, name) / t.rows)
-                    for cycle, t in enumerate(history, 1)
-                    if t.rows
-                ],
+                way, [(cycle, means(own)[key]) for cycle, own in enumerate(history, 1) if own.rows]
             )
             for way, history in histories.items()
         ]
-        yield Chart(title, "cycle", "on validation rows", lines, is_percent=name == "correct")
-
-
-def _binary_charts(scores: dict[str, Scores], positive: str) -> Iterator[Chart]:
-    curves, calibrations = [], []
-    for way, score in scores.items():
-        others, members = score.histograms()[1]
-        if not (others.any() and members.any()):
-            continue
-        used = np.flatnonzero(others + members)[::-1]
-        rates = [np.cumsum(np.r_[0, counts[used]]) / counts.sum() for counts in (others, members)]
-        curves.append(Line(WAYS[way], list(zip(*rates, strict=True))))
-        rows = others + members
-        groups = int(np.clip(rows.sum() // 30, 2, 10))
-        group = ((np.cumsum(rows) - rows / 2) / rows.sum() * groups).astype(int)
-        size, said, seen = (
-            np.bincount(group, w) for w in (rows, rows * bin_probabilities(), members)
-        )
-        calibrations.append(
-            Line(WAYS[way], [(p / n, o / n) for n, p, o in zip(size, said, seen, strict=True) if n])
-        )
-    diagonal = [(0.0, 0.0), (1.0, 1.0)]
-    if curves:
-        yield Chart(
-            "ROC curve", "share of other rows wrongly flagged", f"share of “{positive}” found",
-            [*curves, Line("chance", diagonal, is_reference=True)],
-        )  # fmt: skip
-        yield Chart(
-            "Calibration", f"predicted probability of “{positive}”", "observed share",
-            [*calibrations, Line("ideal", diagonal, is_reference=True)],
-        )  # fmt: skip
+        title = f"Validation {metric_name(key)}"
+        yield Chart(title, "cycle", metric_name(key), lines, is_percent=key == "accuracy")
 
 
 def _class_mix(run: Run) -> dict[str, list[tuple[int, str, float]]]:
@@ -106,7 +67,11 @@ def _class_mix(run: Run) -> dict[str, list[tuple[int, str, float]]]:
     position = {category_key(name): index for index, name in enumerate(run.schema.classes)}
     return {
         site: sorted(
-            (position[category_key(name)], name, count / summary.rows)
+            (
+                position[category_key(name)],
+                name,
+                count / max(summary.rows, sum(summary.classes.values())),
+            )
             for name, count in summary.classes.items()
             if category_key(name) in position
         )

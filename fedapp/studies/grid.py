@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedapp.errors import FedappError
-from fedapp.federation.strategy import check_strategy
+from fedapp.federation.server.strategy import check_strategy
 from fedapp.settings import Settings, read_toml
 from fedapp.tables.datasets import settings_for
 
@@ -42,6 +42,7 @@ def read_study(path: Path, flags: Mapping[str, Any]) -> list[Trial]:
         for key, cases in when.items():
             merged |= cases.get(label((base | stated).get(key)), {})
         merged |= point | dict(flags)
+        merged.setdefault("split-seed", merged.get("seed", 0))  # each seed is another split
         settings = settings_for({key: value for key, value in merged.items() if key != "config"})
         check_strategy(settings)
         trials[settings] = Trial({key: label(value) for key, value in point.items()}, settings)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fedapp.reports.charts import Chart, Line
+from fedapp.learning.tasks.base import Chart, Line
 from fedapp.reports.pages import render
-from fedapp.studies.results import Cell, Result, cells, grouped, ranking
+from fedapp.runs.progress import metric_name
+from fedapp.studies.results import HIGHER_IS_BETTER, Cell, Result, cells, grouped, ranking
 
-NEAR = 0.01  # a curve has reached the baseline when it comes this close
+NEAR = 0.01  # to the baseline, in accuracy or else as a share of the baseline's error
 
 
 def study_report(results: Sequence[Result], skipped: Sequence[str]) -> str:
@@ -45,22 +46,23 @@ def _charts(members: list[Cell]) -> Iterator[Chart]:
         points = [(cell.point["clients"], value(cell)) for cell in group]
         return Line(name, [(x, y) for x, y in points if y is not None], is_reference)
 
+    headline, followed = members[0].runs[0].headline, members[0].runs[0].followed
+    tested, is_percent = f"test {metric_name(headline)}", headline == "accuracy"
     lines = [
-        by_sites(name, group, lambda c: c.mean("accuracy")) for name, group in strategies.items()
+        by_sites(name, group, lambda c: c.mean(headline)) for name, group in strategies.items()
     ]
-    lines.append(by_sites("pooled", first, lambda c: c.mean("pooled-accuracy"), True))
-    lines.append(by_sites("each site alone", first, lambda c: c.mean("alone-accuracy"), True))
-    yield Chart("Accuracy by number of sites", "sites", "test accuracy", lines, counts, True)
+    lines.append(by_sites("pooled", first, lambda c: c.mean(f"pooled-{headline}"), True))
+    lines.append(by_sites("each site alone", first, lambda c: c.mean(f"alone-{headline}"), True))
+    yield Chart(f"By number of sites: {tested}", "sites", tested, lines, counts, is_percent)
     lines = [by_sites(name, group, _cycles_to_baseline) for name, group in strategies.items()]
-    title = "Cycles to come within a point of pooled training (no mark: never)"
-    yield Chart(title, "sites", "cycles", lines, counts)
+    yield Chart(
+        "Cycles to come close to pooled training (no mark: never)", "sites", "cycles", lines, counts
+    )
     for name, group in strategies.items():
         lines = [
             Line(f"{c.point['clients']} sites", list(enumerate(_mean_curve(c), 1))) for c in group
         ]
-        yield Chart(
-            f"{name}: accuracy by cycle", "cycle", "validation accuracy", lines, is_percent=True
-        )
+        yield Chart(f"{name}, by cycle", "cycle", metric_name(followed), lines, (), is_percent)
 
 
 def _mean_curve(cell: Cell) -> list[float]:
@@ -72,6 +74,13 @@ def _mean_curve(cell: Cell) -> list[float]:
 
 
 def _cycles_to_baseline(cell: Cell) -> int | None:
-    baseline = cell.mean("pooled-best-validation-accuracy")
-    curve = _mean_curve(cell) if baseline else []
-    return next((c for c, value in enumerate(curve, 1) if value >= (baseline or 0) - NEAR), None)
+    followed = cell.runs[0].followed
+    if (best := cell.mean(f"pooled-best-{followed}")) is None:
+        return None
+    curve = np.array(_mean_curve(cell))
+    is_near = (
+        curve >= best - NEAR
+        if followed.endswith(HIGHER_IS_BETTER)
+        else curve <= best + NEAR * abs(best)
+    )
+    return int(is_near.argmax()) + 1 if is_near.any() else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from fedapp.reports.console import METRICS
+from fedapp.runs.progress import metric_name, metric_text
 from fedapp.studies.grid import Trial
 from fedapp.studies.workers import Outcome
 from fedapp.tables.export import csv_bytes
@@ -14,23 +14,28 @@ from fedapp.tables.export import csv_bytes
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 # These say what the problem is. The grid's other keys are choices, to be ranked for each problem.
-PROBLEM = ("data", "partition", "clients", "shards-per-client", "dirichlet-alpha", "dp-epsilon")
-COLUMNS = {
-    "validation-accuracy": "validation",
-    "accuracy": "test",
-    "pooled-accuracy": "pooled",
-    "alone-accuracy": "alone",
-    "auc": "test AUC",
-    "audit-auc": "audit AUC",
-}
+PROBLEM = (
+    "data",
+    "label",
+    "task",
+    "time",
+    "partition",
+    "clients",
+    "shards-per-client",
+    "dirichlet-alpha",
+    "dp-epsilon",
+)
+HIGHER_IS_BETTER = ("accuracy",)  # among the metrics that validation follows
 
 
 @dataclass(frozen=True)
 class Result:
     point: dict[str, Any]
     figures: dict[str, float | None]
-    curve: list[float]  # validation accuracy by cycle
+    curve: list[float]  # of `followed`, by cycle
     error: str = ""
+    followed: str = "loss"  # the task's first validation metric
+    headline: str = "loss"  # and its first test metric
 
     @classmethod
     def of(cls, trial: Trial, outcome: Outcome) -> Self:
@@ -39,15 +44,19 @@ class Result:
         point |= trial.point | {"seed": flat["seed"]}
         if isinstance(outcome, str):
             return cls(point, {}, [], outcome)
-        history, pooled = outcome["history"], _accuracies(outcome["pooled-history"])
+        history, tested = outcome["history"], outcome["test"]
+        followed, keys = list(history[0])[1], [key for key in tested["federated"] if key != "rows"]
         figures = {"cycles-run": len(history), "chosen-cycle": outcome["chosen-cycle"]}
         figures |= {k: v for k, v in history[outcome["chosen-cycle"] - 1].items() if k != "cycle"}
         for way, prefix in (("federated", ""), ("pooled", "pooled-"), ("alone", "alone-")):
-            figures |= {prefix + name: outcome["test"].get(way, {}).get(name) for name in METRICS}
+            figures |= {prefix + key: tested.get(way, {}).get(key) for key in keys}
         for name in ("auc", "true-positive-rate"):
             figures[f"audit-{name}"] = outcome["audit"] and outcome["audit"][name]["value"]
-        figures["pooled-best-validation-accuracy"] = max(pooled, default=None)
-        return cls(point | {"clients": outcome["sites"]}, figures, _accuracies(history))
+        best = max if followed.endswith(HIGHER_IS_BETTER) else min
+        pooled = _curve(outcome["pooled-history"], followed)
+        figures[f"pooled-best-{followed}"] = best(pooled, default=None)
+        point |= {"clients": outcome["sites"]}
+        return cls(point, figures, _curve(history, followed), "", followed, keys[0])
 
 
 @dataclass(frozen=True)
@@ -65,11 +74,27 @@ class Cell:
 
     def text(self, name: str) -> str:
         """Mean ± standard deviation, with accuracies in per cent."""
-        scale, digits = (100, 1) if name.endswith("accuracy") else (1, 3)
-        if not (values := [value * scale for value in self.values(name)]):
+        if not (values := self.values(name)):
             return "-"
-        spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
-        return f"{statistics.fmean(values):.{digits}f}{spread}"
+        parts = [statistics.fmean(values), *([statistics.stdev(values)] if values[1:] else [])]
+        return " ± ".join(metric_text(name, part).removesuffix("%") for part in parts)
+
+    def shortfall(self) -> tuple[float, float]:
+        """On validation rows, with the loss to break ties. Less is better."""
+        followed = self.runs[0].followed
+        sign = -1 if followed.endswith(HIGHER_IS_BETTER) else 1
+        return sign * (self.mean(followed) or 0), self.mean("validation-loss") or 0
+
+    def columns(self) -> dict[str, str]:
+        followed, headline = self.runs[0].followed, self.runs[0].headline
+        return {
+            followed: f"validation {metric_name(followed.removeprefix('validation-'))}",
+            headline: f"test {metric_name(headline)}",
+            f"pooled-{headline}": "pooled",
+            f"alone-{headline}": "alone",
+            **({"auc": "test AUC"} if "auc" in self.runs[0].figures else {}),
+            "audit-auc": "audit AUC",
+        }
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -87,21 +112,19 @@ def cells(results: Iterable[Result]) -> list[Cell]:
 
 def ranking(results: Sequence[Result]) -> tuple[list[str], list[list[str]], int]:
     """A header, its rows, and how many columns are settings. Each problem's choices are in the
-    order of their validation accuracy, and then their validation loss."""
+    order of their validation scores."""
     every = cells(results)
     keys = [key for key in results[0].point if key != "seed"]
     keys = [k for k in keys if k == "strategy" or len({c.point[k] for c in every}) > 1]
     keys.sort(key=lambda key: key not in PROBLEM)
+    columns = {key: title for cell in every for key, title in cell.columns().items()}
     rows = []
     for rivals in grouped(every, lambda c: tuple(c.point.get(key) for key in PROBLEM)).values():
-        rivals.sort(
-            key=lambda c: (-(c.mean("validation-accuracy") or 0), c.mean("validation-loss") or 0)
-        )
-        for rank, cell in enumerate(rivals, 1):
-            place = str(rank) if cell.values("validation-accuracy") else "-"
-            figures = [place, str(len(cell.runs)), *map(cell.text, COLUMNS)]
+        for rank, cell in enumerate(sorted(rivals, key=Cell.shortfall), 1):
+            place = str(rank) if cell.values("validation-loss") else "-"
+            figures = [place, str(len(cell.runs)), *map(cell.text, columns)]
             rows.append([*(str(cell.point[key]) for key in keys), *figures])
-    return [*keys, "rank", "seeds", *COLUMNS.values()], rows, len(keys)
+    return [*keys, "rank", "seeds", *columns.values()], rows, len(keys)
 
 
 def tidy_csv(results: Sequence[Result]) -> memoryview:
@@ -113,7 +136,5 @@ def tidy_csv(results: Sequence[Result]) -> memoryview:
     return csv_bytes(columns | {key: [str(row[key]) for row in rows] for key in results[0].point})
 
 
-def _accuracies(history: list[dict[str, Any]]) -> list[float]:
-    return [
-        step["validation-accuracy"] for step in history if step["validation-accuracy"] is not None
-    ]
+def _curve(history: list[dict[str, Any]], key: str) -> list[float]:
+    return [step[key] for step in history if step[key] is not None]

@@ -11,9 +11,9 @@ import msgspec
 
 import strategies
 from fedapp import files, records
+from fedapp.engines.simulated import load_tables
 from fedapp.errors import FedappError
-from fedapp.federation.run import Progress, Watcher
-from fedapp.federation.simulated import load_tables
+from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Reading, Settings
 from fedapp.studies.grid import Trial
 from fedapp.studies.report import study_report

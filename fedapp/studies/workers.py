@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 from fedapp.engines.private_ray import private_environment
 from fedapp.errors import FedappError
-from fedapp.federation.run_folder import metrics
+from fedapp.runs.metrics import metrics
 from fedapp.settings import Coordination, Settings
 from fedapp.tables.table import Table
 
@@ -20,8 +19,8 @@ Batch = tuple[dict[str, Table], Sequence[Settings]]
 
 def baseline_key(settings: Settings) -> Settings:
     """Equal for runs with equal baselines, which no strategy has a part in."""
-    plain = Coordination(bins=settings.bins, classes=settings.classes, baselines=settings.baselines)
-    return replace(settings, **vars(plain))
+    kept = {name: getattr(settings, name) for name in ("bins", "classes", "horizon", "baselines")}
+    return replace(settings, **vars(Coordination(**kept)))
 
 
 def run_batch(tables: dict[str, Table], batch: Sequence[Settings]) -> Iterator[Outcome]:
@@ -31,7 +30,7 @@ def run_batch(tables: dict[str, Table], batch: Sequence[Settings]) -> Iterator[O
     baselines: dict[str, Any] = {}
     for settings in batch:
         try:
-            own = replace(settings, baselines=settings.baselines and not baselines)
+            own = replace(settings, baselines=settings.baselines and not baselines, workers=1)
             result = metrics(run_locally(tables, own, lambda _: None))
         except FedappError as error:
             yield str(error)
@@ -47,9 +46,21 @@ def run_batch(tables: dict[str, Table], batch: Sequence[Settings]) -> Iterator[O
 
 
 @contextmanager
+def _with_variables(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
 def _ray(address: str, workers: int) -> Iterator[Any]:
     environment = {"RAY_USAGE_STATS_ENABLED": "0"} if address else private_environment()
-    with patch.dict(os.environ, environment):
+    with _with_variables(environment):
         import ray
 
         options: dict[str, Any] = (

@@ -147,7 +147,9 @@ def _header(path: Path, head: list[list[str]], reading: Reading) -> tuple[list[s
         return head[first], first + 1
     if len(set(map(key, given)) & set(map(key, head[first]))) > len(given) / 2:
         return head[first], first + 1  # this file has a header after all
-    unlabelled = [name for name in given if key(name) != key(reading.label)]
+    unlabelled = [
+        name for name in given if key(name) not in (key(reading.label), key(reading.time))
+    ]
     if len(head[first]) not in (len(given), len(unlabelled)):
         raise FedappError(
             f"{path} has {len(head[first])} columns, but column-names lists {len(given)}."

@@ -30,7 +30,7 @@ class Typed:
     undecided: pa.ChunkedArray | None = None  # numbers like 1,234, which the other columns settle
 
 
-class Typist:
+class ColumnReader:
     """Types the columns of one file, which share a decimal mark.
 
     For a private run, no row may change how another is read. What only the other rows could
@@ -45,6 +45,7 @@ class Typist:
         self.known = kinds
         self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
         self.forced |= {key(name): "category" for name in reading.categorical}
+        self.required: dict[str, Kind] = {}
         self.marks: set[str] = set()
 
     def categories(self, name: str, column: pa.ChunkedArray) -> pd.Categorical:
@@ -67,7 +68,8 @@ class Typist:
         return values.without(text, [m for m in values.MISSING if m not in kept])
 
     def type(self, name: str, column: pa.ChunkedArray) -> Typed:
-        wanted = self.known.get(key(name)) or self.forced.get(key(name))
+        wanted = (self.forced | self.required).get(key(name))
+        wanted = self.known.get(key(name), wanted)
         if wanted == "category":
             return Typed("category", categories=self.categories(name, column))
         plain = None if wanted == "date" else self._plain(name, column)
@@ -75,6 +77,16 @@ class Typist:
         if wanted or typed.kind != "number" or typed.numbers is None:
             return typed
         return Typed("identifier") if numbers_identify(name, typed.numbers) else typed
+
+    def require_numbers(self, name: str, column: pa.ChunkedArray) -> Array:
+        """From now on the column must hold numbers. Returns which of its rows have one."""
+        self.required[key(name)] = "number"
+        typed = self.type(name, column)
+        if typed.kind == "date":
+            raise FedappError(f"{self._where(name)} should hold numbers, but has dates.")
+        if typed.undecided is not None:
+            return ~np.isnan(values.to_numbers(typed.undecided, "point"))
+        return np.zeros(len(column), bool) if typed.numbers is None else ~np.isnan(typed.numbers)
 
     def settle(self, name: str, text: pa.ChunkedArray) -> Array:
         """Read numbers that both decimal marks fit, once every other column has been seen."""

@@ -19,13 +19,9 @@ SUSPECT_ROWS = 20
 def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[str]:
     """Virtual sites differ only as the partition made them, so they are not compared."""
     if any(summary.noised for summary in summaries.values()):
-        rare = (
-            "Noise hides rare classes and categories. The model has the classes "
-            f"{listed(schema.classes, 30)}; if one is missing, list all in --classes."
-        )
-        return [*_columns(summaries, schema), rare]
+        return list(_columns(summaries, schema))
     found = [*_telltale(summaries, are_virtual), *_columns(summaries, schema)]
-    found += _rows(summaries, schema, are_virtual)
+    found += _unlabelled(summaries, are_virtual)
     if len(summaries) > 1 and not are_virtual:
         found += [*_gaps(summaries, schema), *_one_site_only(summaries, schema), *_units(summaries)]
     return found
@@ -68,26 +64,11 @@ def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
         yield f"Left out as empty, constant, too rare or not asked for: {_names(idle)}."
 
 
-def _rows(summaries: Summaries, schema: Schema, are_virtual: bool) -> Iterator[str]:
-    classes = set(map(category_key, schema.classes))
-    unlabelled = {site: summary.unlabelled_rows for site, summary in summaries.items()}
-    rare = {
-        site: summary.rows
-        - sum(n for name, n in summary.classes.items() if category_key(name) in classes)
-        for site, summary in summaries.items()
-    }
-
-    def counted(rows: dict[str, int]) -> str:
-        where = listed(f"{n} at {site}" for site, n in rows.items() if n)
-        return str(sum(rows.values())) if are_virtual else where
-
-    if any(unlabelled.values()):
-        yield f"Rows without a label were left out: {counted(unlabelled)}."
-    if any(rare.values()):
-        yield (
-            f"Rows whose class is too rare at their site, or not in --classes: {counted(rare)}. "
-            f"Only rows of the classes {listed(schema.classes)} are used."
-        )
+def _unlabelled(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
+    rows = {site: summary.unlabelled_rows for site, summary in summaries.items()}
+    if total := sum(rows.values()):
+        where = listed(f"{count} at {site}" for site, count in rows.items() if count)
+        yield f"Rows without a label were left out: {total if are_virtual else where}."
 
 
 def _gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
@@ -121,9 +102,8 @@ def _units(summaries: Summaries) -> Iterator[str]:
     """A change of unit moves a site's mean by a large factor, and clear of the others' values."""
     names, stacked = stack_numbers(summaries)
     sites = np.array(list(summaries))
-    for name, counts, means, variances in zip(
-        names, stacked["count"], stacked["mean"], stacked["variance"], strict=True
-    ):
+    parts = (stacked[part] for part in ("count", "mean", "variance", "group_means"))
+    for name, counts, means, variances, points in zip(names, *parts, strict=True):
         if (known := counts >= SUSPECT_ROWS).sum() < 2:
             continue
         mean, spread = means[known], np.sqrt(variances[known])
@@ -131,8 +111,10 @@ def _units(summaries: Summaries) -> Iterator[str]:
         size = np.hypot(mean, spread)
         ratio = np.maximum(size, size[usual]) / np.maximum(np.minimum(size, size[usual]), 1e-300)
         apart = np.abs(mean - mean[usual]) > spread + spread[usual]
-        is_flag = np.allclose(spread**2, mean * (1 - mean))
-        for odd in np.flatnonzero((ratio > SUSPECT_RATIO) & (apart | (ratio > 20)) & ~is_flag)[:3]:
+        is_flag = np.isin(points, (0, 1)).all()
+        for odd in np.flatnonzero((ratio > SUSPECT_RATIO) & (apart | (ratio > 20)) & (not is_flag))[
+            :3
+        ]:
             yield (
                 f"Column {name!r} averages {mean[odd]:.4g} at {sites[known][odd]}, but "
                 f"{mean[usual]:.4g} at {sites[known][usual]}. Check its unit, and whether a "

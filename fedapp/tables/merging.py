@@ -1,31 +1,32 @@
 """From the sites' summaries to one schema, or to the reason why they have none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Sequence
 
-from fedapp.errors import FedappError, listed, suggestion
+from fedapp.errors import FedappError, listed
 from fedapp.tables.cells import key
 from fedapp.tables.limits import check_limit
-from fedapp.tables.numbers import merge_numbers
+from fedapp.tables.numbers import merge_amount, merge_numbers
 from fedapp.tables.schema import Category, Schema
 from fedapp.tables.summary import Summaries, Summary
-from fedapp.tables.values import MAYBE_MISSING, category_key, placeholders
+from fedapp.tables.values import category_key, placeholders
 
 
 def merge(
     summaries: Summaries,
     label: str,
     bins: int,
-    classes: Sequence[str] = (),
     only: Sequence[str] = (),
     without: Sequence[str] = (),
 ) -> Schema:
-    """`bins` is the most for one number; with 0, numbers are only standardised."""
+    """`bins` is the most for one number; with 0, numbers are only standardised. The task adds
+    the classes."""
+    first = next(iter(summaries.values()))
+    outcome = {key(label), key(first.amount)}
     offered = {key(name) for summary in summaries.values() for name in summary.columns}
-    if absent := [name for name in only if key(name) not in offered | {key(label)}]:
+    if absent := [name for name in only if key(name) not in offered | outcome]:
         raise FedappError(f"No site offers {listed(map(repr, absent))}. Change --columns.")
-    hidden = identifiers(summaries) | set(map(key, without))
+    hidden = identifiers(summaries) | set(map(key, without)) | outcome
     hidden |= offered - set(map(key, only or offered))
     _check_kinds(summaries, hidden)
     spellings: dict[str, str] = {}
@@ -36,12 +37,14 @@ def merge(
     categories = [
         Category(name, union)
         for name in sorted(values, key=key)
-        if key(name) not in hidden and len(union := _union(_without_placeholders(values[name]))) > 1
+        if key(name) not in hidden
+        and len(union := distinct_values(without_placeholders(values[name]))) > 1
     ]
     numbers = [
         number for number in merge_numbers(summaries, bins) if key(number.name) not in hidden
     ]
-    schema = Schema(label, _classes(summaries, label, classes), tuple(numbers), tuple(categories))
+    amount = merge_amount(summaries, first.amount) if first.amount else None
+    schema = Schema(label, (), tuple(numbers), tuple(categories), first.task, amount)
     if not schema.inputs:
         raise FedappError(
             "No column is left to learn from: each is constant, empty, an identifier, or has "
@@ -60,7 +63,7 @@ def identifiers(summaries: Summaries) -> set[str]:
     return {name for name, count in votes.items() if count >= rows / 2}
 
 
-def _without_placeholders(counts: Counter[str]) -> Counter[str]:
+def without_placeholders(counts: Counter[str]) -> Counter[str]:
     """Count "-" or "none" as missing where all sites' values together show that it is."""
     missing = placeholders(set(map(category_key, counts)))
     merged: Counter[str] = Counter()
@@ -69,7 +72,7 @@ def _without_placeholders(counts: Counter[str]) -> Counter[str]:
     return merged
 
 
-def _union(counts: Counter[str]) -> tuple[str, ...]:
+def distinct_values(counts: Counter[str]) -> tuple[str, ...]:
     """Each value once, in its most frequent spelling, with numbers in their natural order."""
     chosen: dict[str, str] = {}
     for spelling, _ in counts.most_common():
@@ -80,54 +83,6 @@ def _union(counts: Counter[str]) -> tuple[str, ...]:
         return (len(value) if value.isdigit() else 99, value or "none")
 
     return tuple(chosen[value] for value in sorted(chosen, key=place))
-
-
-def _classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple[str, ...]:
-    counts: Counter[str] = Counter()
-    for summary in summaries.values():
-        counts.update(summary.classes)
-    counts = _without_placeholders(counts)
-    unsure = {name for name in counts if category_key(name) in ("", *MAYBE_MISSING)}
-    are_numbers = len(counts.keys() - unsure) > 1 and _are_digits(counts.keys() - unsure)
-    for name in unsure if are_numbers else {""}:
-        del counts[name]
-    classes = _union(Counter(declared) if declared else counts)
-    named, wanted = ({category_key(name): name for name in names} for names in (counts, classes))
-    if (unseen := wanted.keys() - named) and (unused := named.keys() - wanted):
-        typo = wanted[min(unseen)]
-        hint = suggestion(typo, [named[name] for name in unused])
-        raise FedappError(f"No site reports the class {typo!r} of --classes. {hint}")
-    if len(classes) < 2:
-        raise FedappError(
-            f"The label {label!r} needs two classes, but has only one class or none: "
-            f"{listed(classes) or 'no site could name one'}. Check --label. A site names only "
-            "classes with min-count rows, so for small sites list all in --classes."
-        )
-    check_limit("classes", len(classes), f"The label {label!r}", "Group them with --recode.")
-    return classes
-
-
-def _are_digits(classes: Iterable[str]) -> bool:
-    return all(name.lstrip("-").isdigit() for name in classes)
-
-
-def check_label_spellings(summaries: Summaries) -> None:
-    """Stop where sites seem to name the same classes in different words."""
-    sites = {
-        frozenset(map(category_key, summary.classes)): name
-        for name, summary in reversed(list(summaries.items()))
-        if summary.classes
-    }
-
-    for one, other in combinations(sites, 2):
-        linked = any(third & one and third & other for third in sites)
-        if not linked and (_are_digits(one) != _are_digits(other) or len(one) == len(other) > 1):
-            first, second = sites[one], sites[other]
-            raise FedappError(
-                f"The label is {listed(summaries[first].classes)} at {first}, but "
-                f"{listed(summaries[second].classes)} at {second}. Give both one spelling with "
-                "--recode LABEL:OLD=NEW or, if the classes do differ, list all in --classes."
-            )
 
 
 def _check_kinds(summaries: Summaries, hidden: set[str]) -> None:

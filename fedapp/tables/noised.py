@@ -7,8 +7,9 @@ import pandas as pd
 
 from fedapp.arrays import Array
 from fedapp.randomness import secret_generator
+from fedapp.tables.distributions import Numbers
 from fedapp.tables.splits import Split
-from fedapp.tables.summary import GRID, NoisedNumbers, Numbers, Summary
+from fedapp.tables.summary import GRID, PERIODS, WAVE_HEIGHT, NoisedNumbers, Summary
 from fedapp.tables.table import Table
 
 
@@ -17,10 +18,12 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
 
     Numbers are counted on a grid that no data has a part in. The set of categories is private
     itself, so only those whose noised count clears a threshold are named. One that a single row
-    has does so with a chance below `exp(-log_odds)`.
+    has does so with a chance below `exp(-log_odds)`. A numeric outcome is also summed as waves of
+    many periods, since the grid is too coarse for values like 1000 ± 1.
     """
     rows, rng = np.concatenate([split.training, split.validation]), secret_generator()
-    columns = len(table.number_names) + len(table.texts) + 1
+    columns = len(table.number_names) + len(table.texts) + (table.labels is not None)
+    columns += math.ceil(len(PERIODS) * WAVE_HEIGHT**2) * bool(table.amount)
     noise = multiplier * math.sqrt(columns)
     threshold = 1 + noise * math.sqrt(2 * (log_odds + math.log(columns)))
 
@@ -42,13 +45,17 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
     counts = np.array([histogram(values[rows]) for values in table.numbers]).reshape(
         -1, len(GRID) + 1
     )
-    zeros = np.zeros(len(counts))
+    zeros, waves = np.zeros(len(counts)), []
+    for period in PERIODS if table.amount else ():
+        turns = 2 * np.pi * (table.amounts[rows] / period % 1)
+        exact = WAVE_HEIGHT * np.array([np.cos(turns).sum(), np.sin(turns).sum()])
+        waves.append(tuple((exact + rng.normal(0, noise, 2)).tolist()))
     return Summary(
         training_rows=len(split.training),
         validation_rows=len(split.validation),
         test_rows=len(split.test),
         unlabelled_rows=0,
-        classes=common(table.labels),
+        classes={} if table.labels is None else common(table.labels),
         numbers=Numbers(table.number_names, zeros, zeros, zeros, zeros[:, None], zeros[:, None]),
         dates=sorted(table.dates),
         categories={name: common(text) for name, text in table.texts.items()},
@@ -56,6 +63,8 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
         identifiers=list(table.identifiers),
         telltale=[],
         noised=NoisedNumbers(
-            noise, np.round(counts + rng.normal(0, noise, counts.shape)).astype(np.int32)
+            noise, np.round(counts + rng.normal(0, noise, counts.shape)).astype(np.int32), waves
         ),
+        task=table.task,
+        amount=table.amount,
     )

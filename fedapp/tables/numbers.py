@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec import structs
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.tables.cells import key
+from fedapp.tables.distributions import MOST_GROUPS, Numbers
 from fedapp.tables.schema import Number
-from fedapp.tables.summary import GRID, Summaries
+from fedapp.tables.summary import GRID, PERIODS, WAVE_HEIGHT, Summaries, Summary
+
+FADED = 0.7
 
 
 def stack_numbers(summaries: Summaries) -> tuple[list[str], dict[str, Array]]:
@@ -52,7 +56,9 @@ def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
             continue
         sizes = sites["group_sizes"][index]
         points, weights = sites["group_means"][index][sizes > 0], sizes[sizes > 0]
-        if 0 < mean < 1 and abs(spread**2 - mean * (1 - mean)) < 1e-9:  # only zeros and ones
+        is_exactly_so = 0 < mean < 1 and abs(spread**2 - mean * (1 - mean)) < 1e-9
+        if is_exactly_so or set(points) == {0, 1}:  # only zeros and ones
+            mean = float(np.average(points, weights=weights))
             edges, centres = np.array([0.0, 1.0]), np.array([mean if bins else 0.0])
         else:
             edges = _edges(points, weights, bins, spread)
@@ -93,6 +99,58 @@ def _noised_numbers(summaries: Summaries) -> Iterable[Number]:
         yield Number(
             names[0], mean, spread, tuple(edges.tolist()), centres, has_missing, are_dates[0]
         )
+
+
+def merge_amount(summaries: Summaries, name: str) -> Number | None:
+    """The outcome's number. Its edges are evenly spaced quantiles, and may repeat."""
+    own = {site: _only(summary, name) for site, summary in summaries.items()}
+    if not any(summary.noised for summary in own.values()):
+        _, sites = stack_numbers(own)
+        points, sizes = (sites[part].ravel() for part in ("group_means", "group_sizes"))
+        for number in _exact_numbers(own, 0):
+            levels = np.linspace(0, 1, MOST_GROUPS + 1)
+            edges = np.quantile(
+                points[sizes > 0], levels, weights=sizes[sizes > 0], method="inverted_cdf"
+            )
+            return Number(number.name, number.mean, number.spread, tuple(edges.tolist()))
+        return None
+    (coarse,) = _noised_numbers(own)
+    shares = np.r_[0, 1 - np.array(coarse.centres), 1]  # below the middle of each bin
+    middles = np.convolve(np.pad(coarse.edges, 1, "edge"), [0.5, 0.5], "valid")
+    edges = np.interp(np.linspace(0, 1, 25), shares, middles)
+    mean, spread = _narrowed(own, coarse.mean, coarse.spread)
+    return Number(coarse.name, mean, spread, tuple(edges.tolist()))
+
+
+def _only(summary: Summary, name: str) -> Summary:
+    numbers, noised = summary.numbers, summary.noised
+    kept = [key(column) == key(name) for column in numbers.names]
+    parts = (getattr(numbers, part)[kept] for part in numbers.__struct_fields__[1:])
+    return structs.replace(
+        summary,
+        numbers=Numbers([name], *parts),
+        noised=noised and structs.replace(noised, counts=noised.counts[kept]),
+    )
+
+
+def _narrowed(summaries: Summaries, mean: float, spread: float) -> tuple[float, float]:
+    """Follow the waves from long periods to short ones. The angle of each places the mean more
+    exactly, until the values are spread over so much of a period that the sum fades."""
+    parts = [summary.noised for summary in summaries.values() if summary.noised]
+    rows = WAVE_HEIGHT * sum(summary.rows for summary in summaries.values())
+    noise = np.hypot.reduce([part.noise for part in parts]) / rows
+    waves = np.sum([part.waves for part in parts], axis=0) @ [1, 1j] / rows
+    if noise > 0.1 or spread > abs(mean) / 2:  # the grid tells as much
+        return mean, spread
+    for period, wave in zip(PERIODS, waves, strict=True):
+        if abs(wave) > 0.3 and period < 16 * spread:
+            mean += period * np.angle(wave * np.exp(-2j * np.pi * mean / period)) / (2 * np.pi)
+        # Of a normal distribution, the length is exp(-2 (pi spread / period)^2).
+        widest = period * np.sqrt(-np.log(np.clip(abs(wave), 0.05, FADED)) / 2) / np.pi
+        if abs(wave) < FADED:
+            return float(mean), float(widest)
+        spread = min(spread, widest)
+    return float(mean), float(spread)
 
 
 def _centres(points: Array, weights: Array, edges: Array) -> Array:

@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.settings import Reading
 from fedapp.tables import values
-from fedapp.tables.cells import Cells, distinct_names, key, read_cells
-from fedapp.tables.columns import Kind, Typed, Typist
+from fedapp.tables.cells import Cells, distinct_names, key
+from fedapp.tables.columns import ColumnReader, Kind, Typed
 from fedapp.tables.limits import check_limit
+from fedapp.tables.outcomes import Outcome, OutcomeColumns, ReadOutcome
 from fedapp.tables.table import Table
-from fedapp.tables.values import FEW
 
 LONG = 100_000
 
@@ -56,51 +56,72 @@ class Columns:
             self.rows = rows
 
 
-def read_table(
-    path: Path, reading: Reading, site_column: str = "", is_private: bool = False
-) -> Table:
-    return labelled_table(read_cells(path, reading), reading, site_column, is_private)
-
-
 def labelled_table(
-    cells: Cells, reading: Reading, site_column: str = "", is_private: bool = False
+    cells: Cells,
+    reading: Reading,
+    read_outcome: ReadOutcome,
+    site_column: str = "",
+    is_private: bool = False,
 ) -> Table:
     """`is_private` reads each row by itself, as differential privacy needs."""
     if not reading.label:
         raise FedappError(f"Say with --label which column of {cells.source} to predict.")
-    columns, typist = Columns(cells, reading), Typist(cells, reading, {}, is_private)
+    columns, reader = Columns(cells, reading), ColumnReader(cells, reading, {}, is_private)
 
     def names(column: str, setting: str) -> pd.Categorical:
-        return values.to_categories(typist.clean(column, columns.get(column, setting)))
+        return values.to_categories(reader.clean(column, columns.get(column, setting)))
 
     columns.keep_rows(columns.filled())
-    labels = typist.categories(reading.label, columns.get(reading.label, "--label"))
-    labels = _classes(labels, reading, cells.source, is_private)
-    labelled = labels.codes >= 0
+    outcome = read_outcome(OutcomeColumns(columns.get(reading.label, "--label"), reader))
+    labelled = _labelled(outcome, columns, reader)
     sites = names(site_column, "--site-column") if site_column else None
     unlabelled = {"": int((~labelled).sum())}
     if sites is not None:
         unlabelled = Counter(sites[~labelled].add_categories([""]).fillna(""))
         sites = sites[labelled].remove_unused_categories()
+        if nowhere := int((sites.codes < 0).sum()):
+            raise FedappError(
+                f"{nowhere} rows of {cells.source} have no {site_column!r}. Fill it in, or give "
+                f"them a site with --recode '{site_column}:=other'."
+            )
     columns.keep_rows(pa.chunked_array([labelled]))
     persons = names(reading.id_column, "--id-column") if reading.id_column else None
-    if sites is not None and (nowhere := int((sites.codes < 0).sum())):
-        raise FedappError(
-            f"{nowhere} rows of {cells.source} have no {site_column!r}. Fill it in, or give them "
-            f"a site with --recode '{site_column}:=other'."
-        )
-    for name in (reading.label, reading.id_column, site_column, *reading.drop):
-        columns.cells.pop(key(name), None)
-    if wanted := set(map(key, reading.columns)):
-        columns.cells = {name: column for name, column in columns.cells.items() if name in wanted}
-    return replace(
-        _features(columns, typist),
+    unused = {key(name) for name in (reading.label, reading.id_column, site_column, *reading.drop)}
+    wanted = (set(map(key, reading.columns)) or columns.cells.keys()) - unused
+    wanted |= {key(outcome.amount)}
+    columns.cells = {name: column for name, column in columns.cells.items() if name in wanted}
+    table = replace(
+        _features(columns, reader),
         headers=tuple(columns.names.values()),
-        labels=labels[labelled],
+        task=outcome.task,
+        labels=None if outcome.classes is None else outcome.classes[labelled],
+        amount=columns.names.get(key(outcome.amount), ""),
         unlabelled=dict(unlabelled),
         persons=persons,
         sites=sites,
     )
+    if table.amount and (least := table.amounts.min()) < outcome.least_amount:
+        raise FedappError(
+            f"Column {table.amount!r} of {cells.source} has {least:g}, but cannot be below "
+            f"{outcome.least_amount:g}. Mend the file or, if that means 'unknown', add "
+            f"--recode '{table.amount}:{least:g}='."
+        )
+    return table
+
+
+def _labelled(outcome: Outcome, columns: Columns, reader: ColumnReader) -> Array:
+    """Which rows have all that the task predicts."""
+    labelled = (
+        np.ones(columns.rows, bool) if outcome.classes is None else outcome.classes.codes >= 0
+    )
+    if outcome.amount:
+        labelled &= reader.require_numbers(outcome.amount, columns.get(outcome.amount, "--time"))
+    if not labelled.any():
+        both = f", or {outcome.amount!r} is," if reader.reading.time else ""
+        raise FedappError(
+            f"The label {reader.reading.label!r} of {columns.source} is empty{both} in every row."
+        )
+    return labelled
 
 
 def check_named_columns(reading: Reading, tables: Iterable[Table]) -> None:
@@ -135,33 +156,33 @@ def unlabelled_table(
     kept = columns.get(carried, "--id-column") if carried else None
     known = {key(name): kind for name, kind in kinds.items()}
     columns.cells = {name: columns.cells[name] for name in known}
-    return _features(columns, Typist(cells, reading, known)), kept
+    return _features(columns, ColumnReader(cells, reading, known)), kept
 
 
-def _typed(columns: Columns, typist: Typist) -> Iterator[tuple[str, Typed]]:
+def _typed(columns: Columns, reader: ColumnReader) -> Iterator[tuple[str, Typed]]:
     """Prediction types long columns a few at a time. Training would rather save the memory."""
     is_long = columns.rows > LONG
 
     def type_one(column: str) -> tuple[str, Typed]:
-        typed = typist.type(columns.names[column], columns.cells.pop(column))
+        typed = reader.type(columns.names[column], columns.cells.pop(column))
         if is_long:
             pa.default_memory_pool().release_unused()
         return columns.names[column], typed
 
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
-        yield from (pool.map if is_long and typist.known else map)(type_one, sorted(columns.cells))
+        yield from (pool.map if is_long and reader.known else map)(type_one, sorted(columns.cells))
 
 
-def _features(columns: Columns, typist: Typist) -> Table:
+def _features(columns: Columns, reader: ColumnReader) -> Table:
     numbers = np.empty((len(columns.cells), columns.rows))  # rows never written cost no memory
     number_names: list[str] = []
     texts, undecided, kinds = {}, {}, {}
-    for name, typed in _typed(columns, typist):
+    for name, typed in _typed(columns, reader):
         kinds[name] = typed.kind
         if typed.categories is not None:
             texts[name] = typed.categories
             where, remedy = f"Column {name!r} of {columns.source}", "Leave it out with --drop."
-            if not typist.known:
+            if not reader.known:
                 check_limit("categories", len(typed.categories.categories), where, remedy)
         elif typed.kind in ("number", "date"):
             if typed.numbers is None:
@@ -170,7 +191,7 @@ def _features(columns: Columns, typist: Typist) -> Table:
                 numbers[len(number_names)] = typed.numbers
             number_names.append(name)
     for position, text in undecided.items():
-        numbers[position] = typist.settle(number_names[position], text)
+        numbers[position] = reader.settle(number_names[position], text)
 
     def having(kind: Kind) -> tuple[str, ...]:
         return tuple(name for name in kinds if kinds[name] == kind)
@@ -184,37 +205,3 @@ def _features(columns: Columns, typist: Typist) -> Table:
         empty=tuple(name for name in having("empty") if not name.startswith("unnamed: ")),
         identifiers=having("identifier"),
     )
-
-
-def _classes(
-    labels: pd.Categorical, reading: Reading, source: str, is_private: bool
-) -> pd.Categorical:
-    where = f"The label {reading.label!r} of {source}"
-    names = pd.Series([values.category_key(name) for name in labels.categories], dtype=object)
-    numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce")
-    unsure = names.isin(values.MAYBE_MISSING + values.SIGNS * is_private)
-    if numbers[~unsure].notna().all() and (~unsure).sum() > 1:
-        if not is_private:
-            labels = labels.remove_categories(labels.categories[unsure.to_numpy()])
-        numbers = numbers[~unsure]
-        are_codes = (numbers % 1 == 0).all() and numbers.between(0, 2 * len(numbers)).all()
-        is_continuous = len(numbers) > FEW / 2 if (numbers % 1).any() else len(numbers) > FEW
-        is_continuous &= not (are_codes and numbers.min() < 10)
-    else:
-        is_continuous = False
-    count = len(labels.categories)
-    if not count:
-        raise FedappError(f"{where} is empty in every row.")
-    if key(reading.label) not in map(key, reading.categorical):
-        if is_continuous:
-            raise FedappError(
-                f"{where} is a continuous number, with {count} values, but fedapp predicts "
-                "classes. Group the values or, if each is a class, name it in --categorical."
-            )
-        if count > max(FEW, len(labels) / 2):
-            raise FedappError(
-                f"{where} has {count} values in {len(labels)} rows, like an identifier. Choose "
-                "another --label or, if each is a class, name it in --categorical."
-            )
-    check_limit("classes", count, where, "Group them with --recode.")
-    return labels

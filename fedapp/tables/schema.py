@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from fedapp.tables.columns import Kind
 
+DEFAULT_TASK = "classification"  # what format 1 stored, without saying so
+
 
 class Number(Struct, frozen=True, rename="kebab", omit_defaults=True):
     """A numeric column. Missing values are read as the mean."""
@@ -29,11 +31,23 @@ class Category(Struct, frozen=True):
     values: tuple[str, ...]
 
 
-class Schema(Struct, frozen=True):
+class Hazards(Struct, frozen=True):
+    """The times that a survival model works with."""
+
+    starts: tuple[float, ...]  # of the intervals within which the hazard is constant
+    rate: float  # events for each unit of time at risk, over all rows
+    horizons: tuple[float, ...]
+    grid: tuple[float, ...]  # the ends of the steps in which test rows are counted
+
+
+class Schema(Struct, frozen=True, omit_defaults=True):
     label: str
     classes: tuple[str, ...]
     numbers: tuple[Number, ...]
     categories: tuple[Category, ...]
+    task: str = DEFAULT_TASK
+    amount: Number | None = None  # the outcome's number, if it has one
+    hazards: Hazards | None = None
 
     @property
     def inputs(self) -> int:

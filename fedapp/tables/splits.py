@@ -1,6 +1,6 @@
 """Which rows train, validate and test, and at which site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,11 @@ def hold_out(table: Table, rows: Array, holdout: Holdout, site: str = "") -> Spl
     return Split(rows[is_training], rows[(lot >= tests) & ~is_training], rows[lot < tests])
 
 
+def own_split(table: Table, rows: Array, holdout: Holdout) -> Split:
+    """A real site's. No run's seed moves it, as two splits would give away the rows between."""
+    return hold_out(table, rows, replace(holdout, seed=holdout.split_seed))
+
+
 def partition(table: Table, simulation: Simulation, holdout: Holdout) -> list[Split]:
     """Split one table among virtual sites. Test rows are drawn first, and dealt out evenly."""
     whole, clients = hold_out(table, np.arange(table.rows), holdout), simulation.clients
@@ -56,11 +61,16 @@ def partition(table: Table, simulation: Simulation, holdout: Holdout) -> list[Sp
         )
     rng = generator(holdout.seed, "partition")
     rows = rng.permutation(np.sort(rows))
-    labels = table.labels.codes[rows]
+    classes = np.zeros(len(rows), int) if table.labels is None else table.labels.codes[rows]
+    amounts = table.amounts[rows] if table.amount else np.zeros(len(rows))
+    place = np.argsort(np.lexsort((amounts, classes)))  # of each row, when sorted by its outcome
     if simulation.partition == "shards":
-        owner = _shards(labels, clients, simulation.shards_per_client, rng)
+        owner = _shards(place, clients, simulation.shards_per_client, rng)
     elif simulation.partition == "dirichlet":
-        owner = _dirichlet(labels, clients, simulation.dirichlet_alpha, rng)
+        tenths = place * 10 // len(rows)
+        owner = _dirichlet(
+            tenths if table.amount else classes, clients, simulation.dirichlet_alpha, rng
+        )
     else:
         owner = np.arange(len(rows)) % clients
     tests, validates = rng.permutation(whole.test), np.isin(rows, whole.validation)
@@ -81,16 +91,16 @@ def group(codes: Array, count: int) -> list[Array]:
     return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
-def _shards(labels: Array, clients: int, per_client: int, rng: np.random.Generator) -> Array:
+def _shards(place: Array, clients: int, per_client: int, rng: np.random.Generator) -> Array:
     """The paper's way: sort by label, cut into shards, and deal out normally distributed hands."""
-    shards = min(clients * per_client, len(labels))
+    shards = min(clients * per_client, len(place))
     mean = shards / clients
     extra = np.maximum(rng.normal(mean, mean / 3, clients) - 1, 1e-9)
     ends = np.round(np.cumsum(extra) / extra.sum() * (shards - clients)).astype(int)
     hands = 1 + np.diff(ends, prepend=0)
     holder = rng.permutation(np.repeat(np.arange(clients), hands))
-    place = np.argsort(np.argsort(labels, kind="stable"))
-    return holder[place * shards // len(labels)]
+    holders: Array = holder[place * shards // len(place)]
+    return holders
 
 
 def _dirichlet(labels: Array, clients: int, alpha: float, rng: np.random.Generator) -> Array:

@@ -7,25 +7,16 @@ import pandas as pd
 from msgspec import Struct
 
 from fedapp.arrays import Array
+from fedapp.tables.distributions import Numbers, describe, grain
+from fedapp.tables.schema import DEFAULT_TASK
 from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
 from fedapp.tables.telltale import telltale_columns
 
-MOST_GROUPS = 96
 _HALF_OCTAVES = 2.0 ** (np.arange(-24, 72) / 2)
 GRID = np.concatenate([-_HALF_OCTAVES[::-1], [0], _HALF_OCTAVES])
-
-
-class Numbers(Struct, frozen=True):
-    """Statistics of the numeric columns, one entry or row for each."""
-
-    names: list[str]
-    count: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    # The shape of the distribution, as the means and sizes of groups of neighbouring values.
-    group_means: np.ndarray
-    group_sizes: np.ndarray
+PERIODS = 4.0 ** np.arange(15, -5, -1)
+WAVE_HEIGHT = 0.5
 
 
 class NoisedNumbers(Struct, frozen=True):
@@ -33,6 +24,7 @@ class NoisedNumbers(Struct, frozen=True):
 
     noise: float  # the standard deviation of each count
     counts: np.ndarray  # for each column, by nearest point of GRID, and last the missing values
+    waves: list[tuple[float, float]] = []  # the outcome's sums of cosines and sines, by PERIODS
 
 
 class Summary(Struct, frozen=True):
@@ -50,11 +42,16 @@ class Summary(Struct, frozen=True):
     identifiers: list[str]
     telltale: list[str]  # columns that all but give away the label
     noised: NoisedNumbers | None = None
+    task: str = DEFAULT_TASK
+    amount: str = ""  # the outcome's column among the numbers, if it has one
+    unnamed_rows: int = 0  # whose class is too rare here
+    grain: int = 1  # the counts are rounded down to multiples of this
 
     @property
     def columns(self) -> list[str]:
         """Those on offer, which identifiers are not."""
-        return [*self.numbers.names, *self.categories, *self.empty]
+        numbers = [name for name in self.numbers.names if name != self.amount]
+        return [*numbers, *self.categories, *self.empty]
 
     @property
     def rows(self) -> int:
@@ -65,23 +62,34 @@ Summaries = Mapping[str, Summary]  # by site
 
 
 def summarise(table: Table, split: Split, min_count: int) -> Summary:
-    """Nothing in the result rests on fewer than `min_count` rows or, if they are known, persons."""
+    """Nothing in the result rests on fewer than `min_count` rows or, if they are known, persons.
+
+    That holds for differences too: a few rows that would be left over are counted with the
+    commonest value, and counts and averages are rounded. With a `min_count` of 1 all is exact.
+    """
     rows = np.sort(np.concatenate([split.training, split.validation]))
-    persons = _persons(table, rows)
+    persons, unlabelled = _persons(table, rows), _unlabelled(table, rows, split)
+    classes, unnamed = (
+        ({}, 0) if table.labels is None else _frequent(table.labels, rows, persons, min_count)
+    )
     return Summary(
         training_rows=len(split.training),
         validation_rows=len(split.validation),
         test_rows=len(split.test),
-        unlabelled_rows=_unlabelled(table, rows, split),
-        classes=_frequent(table.labels, rows, persons, min_count),
-        numbers=_numbers(table, rows, persons, min_count),
+        unlabelled_rows=unlabelled if unlabelled >= min_count else 0,
+        classes=classes,
+        numbers=describe(table, rows, persons, min_count),
         dates=sorted(table.dates),
         categories={
-            name: _frequent(text, rows, persons, min_count) for name, text in table.texts.items()
+            name: _frequent(text, rows, persons, min_count)[0] for name, text in table.texts.items()
         },
         empty=list(table.empty),
         identifiers=list(table.identifiers),
         telltale=telltale_columns(table, rows),
+        task=table.task,
+        amount=table.amount,
+        unnamed_rows=unnamed,
+        grain=grain(min_count),
     )
 
 
@@ -102,76 +110,24 @@ def _persons(table: Table, rows: Array) -> Array | None:
 
 def _frequent(
     column: pd.Categorical, rows: Array, persons: Array | None, min_count: int
-) -> dict[str, int]:
+) -> tuple[dict[str, int], int]:
+    """The rounded counts of the values that may be named, and of the rows with other values."""
     codes, names = column.codes[rows].astype(np.int64) + 1, ["", *column.categories.values]
-    counts = support = np.bincount(codes)
-    if persons is not None:
-        support = np.bincount(np.unique(persons * len(names) + codes) % len(names))
-    return {names[code]: int(counts[code]) for code in np.flatnonzero(support >= min_count)}
+    step = grain(min_count)
 
-
-def _numbers(table: Table, rows: Array, persons: Array | None, min_count: int) -> Numbers:
-    columns = len(table.number_names)
-    groups = int(np.clip(len(rows) // min_count, 1, MOST_GROUPS))
-    count, mean, variance = np.zeros(columns, np.int64), np.zeros(columns), np.zeros(columns)
-    means, sizes = np.zeros((columns, groups + 1)), np.zeros((columns, groups + 1), np.int32)
-    for span, block in table.number_blocks(np.arange(columns), rows):
-        filled = (~np.isnan(block)).sum(axis=1)
+    def support(codes: Array, persons: Array | None) -> Array:
+        """Each code's rows, or its persons."""
         if persons is not None:
-            block = pd.DataFrame(block.T).groupby(persons).first().to_numpy().T.copy()
-        block.sort(axis=1)
-        present = (~np.isnan(block)).sum(axis=1, keepdims=True)
-        _rein_in(block, present, min_count)
-        median = np.nan_to_num(np.take_along_axis(block, np.maximum(present - 1, 0) // 2, axis=1))
-        offsets = np.nan_to_num(block - median, copy=False)
-        others = np.count_nonzero(offsets, axis=1, keepdims=True)
-        # Where nearly all rows share one value, even a mean would give away the few that differ.
-        offsets *= (others >= min_count) | (present - others < min_count)
-        present *= present >= min_count
-        offsets *= present > 0
-        shift = offsets.sum(axis=1, keepdims=True) / np.maximum(present, 1)
-        squares = np.square(offsets).sum(axis=1, keepdims=True) / np.maximum(present, 1)
-        count[span] = filled * (present[:, 0] > 0)
-        mean[span] = ((median + shift) * (present > 0))[:, 0]
-        variance[span] = np.maximum(squares - shift**2, 0)[:, 0]
-        centres, sizes[span] = _groups(offsets, present, groups, min_count)
-        means[span] = (median + centres) * (sizes[span] > 0)
-    means, sizes = _merge_ties(means, sizes)
-    return Numbers(table.number_names, count, mean, variance, means, sizes)
+            codes = np.unique(persons * len(names) + codes) % len(names)
+        return np.bincount(codes, minlength=len(names))
 
-
-def _rein_in(block: Array, present: Array, min_count: int) -> None:
-    """Clip sorted values that lie far beyond all but a few, as a mean would give them away."""
-    ends = np.hstack([np.full_like(present, min_count - 1), present - min_count])
-    low, high = np.take_along_axis(block, ends.clip(0, block.shape[1] - 1), axis=1).T[..., None]
-    reach = np.where(present >= 2 * min_count, 3 * (high - low), np.inf)
-    np.clip(block, np.fmax(low - reach, -np.inf), np.fmin(high + reach, np.inf), out=block)
-
-
-def _groups(offsets: Array, present: Array, most: int, min_count: int) -> tuple[Array, Array]:
-    """Cut sorted values into equal groups. A median that many rows share, such as the zero of a
-    column that is mostly zero, is a group of its own, so that the others describe the rest."""
-    below = (offsets < 0).sum(axis=1, keepdims=True)
-    ties = present - np.count_nonzero(offsets, axis=1, keepdims=True)
-    ties *= ties >= min_count
-    rest = present - ties
-    groups = np.clip(rest // min_count, 1, most)
-    ends = np.minimum(np.arange(most + 1), groups) * rest // groups
-    totals = np.cumsum(np.pad(offsets, ((0, 0), (1, 0))), axis=1)
-    sums = np.diff(np.take_along_axis(totals, ends + ties * (ends > below), axis=1))
-    sizes = np.diff(ends)
-    centres = np.hstack([sums / np.maximum(sizes, 1), np.zeros_like(ties)])
-    return centres, np.hstack([sizes, ties])
-
-
-def _merge_ties(means: Array, sizes: Array) -> tuple[Array, Array]:
-    """Join neighbouring groups with one mean, which shrinks a 0/1 column to two entries."""
-    starts = (np.diff(means, axis=1, prepend=np.nan) != 0) & (sizes > 0)
-    starts[:, 1:] |= (sizes[:, :-1] == 0) & (sizes[:, 1:] > 0)
-    slot = np.maximum(np.cumsum(starts, axis=1) - 1, 0)
-    shape = (len(means), slot.max(initial=0) + 1)
-    cell = np.arange(len(means))[:, None] * shape[1] + slot
-    merged = np.zeros(shape)
-    merged.flat[cell[starts]] = means[starts]
-    totals = np.bincount(cell.ravel(), sizes.ravel(), merged.size)
-    return merged, totals.reshape(shape).astype(np.int32)
+    # Rounded first, or trying one `min_count` after another would tell the exact counts.
+    is_named = support(codes, persons) // step * step >= min_count
+    is_other = ~is_named[codes]
+    others = support(0 * codes[is_other], None if persons is None else persons[is_other])[0]
+    counts, unnamed = np.bincount(codes, minlength=len(names)) * is_named, int(is_other.sum())
+    if others // step * step < min_count and is_named.any():
+        counts[counts.argmax()] += unnamed
+        unnamed = 0
+    named = {names[code]: int(counts[code]) // step * step for code in np.flatnonzero(is_named)}
+    return named, unnamed // step * step

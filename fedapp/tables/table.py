@@ -27,10 +27,17 @@ class Table:
     empty: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()  # all that the file has
-    labels: pd.Categorical = field(default_factory=lambda: pd.Categorical([]))
+    task: str = ""
+    labels: pd.Categorical | None = None  # if the outcome has classes
+    amount: str = ""  # if it has a number, that column among the others; it is never an input
     unlabelled: dict[str, int] = field(default_factory=dict)  # rows, by site or else under ""
     persons: pd.Categorical | None = None
     sites: pd.Categorical | None = None
+
+    @property
+    def amounts(self) -> Array:
+        amounts: Array = self.numbers[self.number_names.index(self.amount)]
+        return amounts
 
     @cached_property
     def digest(self) -> bytes:

@@ -1,6 +1,7 @@
 """Finding columns that all but give away the label."""
 
 import numpy as np
+import pandas as pd
 
 from fedapp.arrays import Array
 from fedapp.tables.table import Table
@@ -11,6 +12,21 @@ FEWEST_ERRORS, MOST_ROWS = 25, 20_000
 def telltale_columns(table: Table, rows: Array) -> list[str]:
     """Columns that alone account for nearly all of the label's variation."""
     rows = rows[:: 1 + len(rows) // MOST_ROWS]
+    found = _telling_amounts(table, rows) if table.labels is None else _telling_classes(table, rows)
+    return [name for name in found if name != table.amount]
+
+
+def _telling_amounts(table: Table, rows: Array) -> list[str]:
+    amounts = pd.Series(table.amounts[rows])
+    if len(rows) < 2 * FEWEST_ERRORS:
+        return []
+    with np.errstate(all="ignore"):
+        likeness = pd.DataFrame(table.numbers[:, rows].T).corrwith(amounts).abs()
+    return [name for name, r in zip(table.number_names, likeness, strict=True) if r > 0.995]
+
+
+def _telling_classes(table: Table, rows: Array) -> list[str]:
+    assert table.labels is not None
     _, labels, totals = np.unique(table.labels.codes[rows], return_inverse=True, return_counts=True)
     if (errors_of_guessing := len(rows) - totals.max()) < FEWEST_ERRORS:
         return []

@@ -1,0 +1,1 @@
+"""What Python programs call. `fedapp` itself has the public names."""

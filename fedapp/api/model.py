@@ -1,0 +1,133 @@
+"""A trained model, which scores raw rows."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fedapp import files
+from fedapp.arrays import Array
+from fedapp.errors import FedappError
+from fedapp.learning.cores import computing, spread
+from fedapp.learning.learner import Learner
+from fedapp.learning.network import MLP
+from fedapp.runs import folder as run_folder
+from fedapp.settings import Reading
+from fedapp.tables.cells import COMPRESSED, WORKBOOKS, Cells, frame_cells, key, read_cells
+from fedapp.tables.encoding import Encoder, recode
+from fedapp.tables.export import csv_bytes
+from fedapp.tables.reading import unlabelled_table
+from fedapp.tables.schema import Schema
+from fedapp.tables.table import Table
+
+BLOCK_ROWS = 20_000
+NewRows = pd.DataFrame | str | Path
+
+
+@dataclass(frozen=True)
+class Model:
+    """Its methods take a DataFrame or a file's path, and find the columns by their names."""
+
+    learner: Learner
+    weights: Array
+    reading: Reading
+    folder: Path | None = None
+
+    @property
+    def schema(self) -> Schema:
+        return self.learner.task.schema
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.schema.classes)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of the run's `metrics.json`."""
+        assert self.folder
+        return run_folder.load_metrics(self.folder)
+
+    def predict(self, rows: NewRows) -> Array:
+        """Each row's class, number or risk, as the task has it. The shape is [rows]."""
+        columns = self.learner.task.columns(self.score(self._cells(rows)))
+        return np.asarray(next(iter(columns.values())))
+
+    def predict_proba(self, rows: NewRows) -> Array:
+        """The chance of each of `classes`. The shape is [rows, classes]."""
+        predictions = self.score(self._cells(rows))
+        if "probabilities" not in predictions:
+            raise FedappError(f"This model is for {self.schema.task}. Use predict_table.")
+        return predictions["probabilities"]
+
+    def predict_table(self, rows: NewRows) -> pd.DataFrame:
+        """The columns that `fedapp predict` writes, under the DataFrame's own index."""
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        return pd.DataFrame(self.learner.task.columns(self.score(self._cells(rows))), index)
+
+    def to_torch(self) -> MLP:
+        """A copy of the network, from encoded inputs, [rows, inputs], to [rows, outputs]."""
+        return MLP(self.learner.architecture, torch.tensor(self.weights)).eval()
+
+    def reading_with(self, **changes: Any) -> Self:
+        """Lists of corrections add to the run's. Any other setting replaces it."""
+        for name in changes.keys() & {"rename", "recode", "missing", "numeric"}:
+            changes[name] = getattr(self.reading, name) + changes[name]
+        return replace(self, reading=replace(self.reading, **changes))
+
+    def score(self, cells: Cells) -> dict[str, Array]:
+        table, _ = unlabelled_table(cells, self.reading, self.schema.kinds)
+        return self._predictions(table)
+
+    def write_predictions(
+        self, source: Path, target: Path, id_column: str = ""
+    ) -> tuple[int, dict[str, int]]:
+        """Returns the number of rows and, by column, how many have a value that the model lacks."""
+        if target.suffix.lower() in WORKBOOKS | COMPRESSED | {".parquet", ".tsv"}:
+            raise FedappError(
+                f"Predictions are written as CSV, so {target} would mislead. End it in .csv."
+            )
+        cells = read_cells(source, self.reading)
+        table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
+        columns = {} if ids is None else {id_column: ids}
+        files.write(
+            target, csv_bytes(columns | self.learner.task.columns(self._predictions(table)))
+        )
+        return table.rows, self._unseen(table)
+
+    def _predictions(self, table: Table) -> dict[str, Array]:
+        encoder, learner = Encoder(self.schema), self.learner
+
+        def block(rows: Array) -> dict[str, torch.Tensor]:
+            return learner.task.predictions(
+                learner.outputs(self.weights, encoder.encode(table, rows))
+            )
+
+        with computing():
+            blocks = np.array_split(np.arange(table.rows), table.rows // BLOCK_ROWS + 1)
+            parts = list(spread(block, blocks))
+        return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+
+    def _unseen(self, table: Table) -> dict[str, int]:
+        texts, rows = {key(name): text for name, text in table.texts.items()}, np.arange(table.rows)
+        counts = {
+            category.name: int((recode(texts[key(category.name)], rows, category.values) < 0).sum())
+            for category in self.schema.categories
+        }
+        return {name: count for name, count in counts.items() if count}
+
+    def _cells(self, rows: NewRows) -> Cells:
+        if isinstance(rows, pd.DataFrame):
+            return frame_cells(rows, "The DataFrame")
+        if not isinstance(rows, str | os.PathLike):
+            raise FedappError("The model knows columns by name, so give it a DataFrame or a file.")
+        return read_cells(Path(rows), self.reading)
+
+
+def load(run: str | Path) -> Model:
+    """The model in a run folder."""
+    learner, weights, settings = run_folder.load(Path(run))
+    return Model(learner, weights, settings.part(Reading), Path(run).absolute())

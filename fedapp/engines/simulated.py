@@ -1,0 +1,164 @@
+"""Making sites out of a user's files, or out of one table."""
+
+import hashlib
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from flwr.common import Config, Scalar
+
+from fedapp.errors import FedappError, listed, suggestion
+from fedapp.federation.protocol import RECORD, Call, Greeting, Origin, Pool, Pooled
+from fedapp.federation.site.client import SiteClient
+from fedapp.federation.site.data import SiteData, read_table
+from fedapp.federation.site.work import OpenPlan
+from fedapp.learning.alone import OwnRows, train_alone
+from fedapp.learning.rows import Rows
+from fedapp.randomness import generator
+from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Settings, Simulation
+from fedapp.tables.cells import Cells, frame_cells, stem
+from fedapp.tables.datasets import DATASETS
+from fedapp.tables.encoding import concatenate
+from fedapp.tables.reading import check_named_columns
+from fedapp.tables.splits import Split, group, hold_out, partition
+from fedapp.tables.summary import Summary
+from fedapp.tables.table import Table
+from fedapp.tables.telltale import telltale_columns
+
+DEFAULT_CLIENTS = 4
+
+
+class SimulatedClient(SiteClient):
+    """A site that can reach the others' rows, as the pooled baseline needs."""
+
+    everyone: list["SimulatedClient"]
+
+    def get_properties(self, config: Config) -> dict[str, Scalar]:
+        """An empty call asks only whether the engine is up."""
+        return super().get_properties(config) if config else {RECORD: b""}
+
+    def summary(self, greeting: Greeting) -> Summary:
+        """A virtual site may have too few rows or classes to notice a telltale column."""
+        summary = super().summary(greeting)
+        if self.data.origin != "partition" or summary.noised or self != self.everyone[0]:
+            return summary
+        table = self.data.table
+        whole = hold_out(table, np.arange(table.rows), greeting.holdout)
+        return msgspec.structs.replace(summary, telltale=telltale_columns(table, whole.training))
+
+    def pool(self, call: Call, request: Pool) -> Pooled:
+        works = [site.prepare(call) for site in self.everyone]
+        opened = works[0].opened
+        rows = OwnRows(
+            _joined([work.training for work in works]),
+            _joined([work.validation for work in works]),
+            generator(opened.plan.greeting.holdout.seed, "alone", "pooled"),
+        )
+        (selection,) = train_alone(opened.learner, request.request, opened.first_weights(), [rows])
+        # The same test rows as the federation's: not those of a site that withholds its scores.
+        test = _joined([self.scorable(work, work.test) for work in works])
+        outputs = opened.learner.outputs(selection.weights, test.inputs)
+        return Pooled(opened.learner.task.scores(outputs, test.targets), selection.history)
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    filled = [rows for rows in parts if len(rows)] or parts
+    targets = np.concatenate([rows.targets for rows in filled])
+    return Rows(concatenate([rows.inputs for rows in filled]), targets)
+
+
+def load_tables(settings: Settings, cells: Cells | None = None) -> dict[str, Table]:
+    """Read `cells`, or what `data` names: each file under its stem, or the named dataset."""
+    reading, is_private = settings.part(Reading), bool(settings.dp_epsilon)
+    sources = {cells.source: cells} if cells else _sources(settings)
+    if settings.data[0] in DATASETS and not reading.task:  # whole numbers there are classes
+        label = DATASETS[settings.data[0]].label
+        reading = replace(reading, categorical=(*reading.categorical, label))
+    tables = {
+        name: read_table(source, reading, settings.site_column, is_private)
+        for name, source in sources.items()
+    }
+    check_named_columns(settings, tables.values())
+    return tables
+
+
+def _sources(settings: Settings) -> Mapping[str, Path | Cells]:
+    data = settings.data
+    if not data:
+        raise FedappError(f"Name the data: your files, or one of {listed(DATASETS, 20)}.")
+    if len(data) == 1 and data[0] in DATASETS:
+        return {data[0]: frame_cells(DATASETS[data[0]].load(), data[0])}
+    if len(data) == 1 and not (Path(data[0]).suffix or Path(data[0]).exists()):
+        raise FedappError(
+            f"There is no file or dataset {data[0]!r}. {suggestion(data[0], DATASETS)}"
+        )
+    if len(data) > 1 and settings.site_column:
+        raise FedappError("Each file is a site already. Leave out --site-column, or give one file.")
+    paths = {stem(Path(name)): Path(name) for name in data}
+    if len(paths) < len(data):
+        raise FedappError("Sites are named after their files, so give each file another name.")
+    return paths
+
+
+def simulated_clients(tables: dict[str, Table], settings: Settings) -> list[SimulatedClient]:
+    """The sites in order of their names."""
+    is_split_up = len(tables) == 1 and next(iter(tables.values())).sites is None
+    sites = (_virtual_sites if is_split_up else _natural_sites)(tables, settings)
+    open_plan = lru_cache(maxsize=1)(OpenPlan.unpack)
+    clients = [
+        # Any of Ray's workers may answer for a site, so its masks' key must be the same in each.
+        SimulatedClient(site, open_plan, hashlib.sha256(site.name.encode()).digest())
+        for site in sorted(sites, key=lambda site: site.name)
+    ]
+    everyone = [weakref.proxy(client) for client in clients]  # so that a run's rows go with it
+    for client in clients:
+        client.everyone = everyone
+    return clients
+
+
+def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[SiteData]:
+    (table,), count = tables.values(), settings.clients or DEFAULT_CLIENTS
+    simulation = replace(settings.part(Simulation), clients=count)
+    splits = lru_cache(maxsize=1)(partial(partition, table, simulation))
+    splits(settings.part(Holdout))  # too few rows are reported here, before any engine starts
+
+    def split(index: int, holdout: Holdout) -> Split:
+        return splits(holdout)[index]
+
+    return [
+        SiteData(
+            f"{i + 1:0{len(str(count))}}",
+            settings.label,
+            table,
+            None,
+            "partition",
+            partial(split, i),
+        )
+        for i in range(count)
+    ]
+
+
+def _natural_sites(tables: dict[str, Table], settings: Settings) -> list[SiteData]:
+    sites: list[SiteData] = []
+    for file, table in tables.items():
+        names, members = [file], [np.arange(table.rows)]
+        if table.sites is not None:
+            names = table.sites.categories.tolist()
+            members = group(table.sites.codes, len(names))
+        for name, rows in zip(names, members, strict=True):
+            origin: Origin = "file" if table.sites is None else "column"
+            sites.append(SiteData(name, settings.label, table, rows, origin))
+    if len(sites) > MAX_CLIENTS:
+        raise FedappError(f"{len(sites)} sites are more than the limit of {MAX_CLIENTS}.")
+    if settings.clients not in (0, len(sites)):
+        raise FedappError(
+            f"The data has {len(sites)} sites ({listed(site.name for site in sites)}), but "
+            f"{settings.clients} clients or nodes were asked for. Make that {len(sites)}."
+        )
+    if settings.partition != "iid":
+        raise FedappError("The data says which site has which rows. Leave out --partition.")
+    return sites

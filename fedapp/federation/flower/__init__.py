@@ -1,0 +1,1 @@
+"""The edge to Flower's messages and processes."""

@@ -1,0 +1,201 @@
+"""Everything that passes between the server and a site.
+
+| Flower call      | the server sends       | the site replies                                    |
+|------------------|------------------------|-----------------------------------------------------|
+| `get_properties` | `Greeting`             | `Introduction`, with its `Summary`                  |
+| `get_properties` | `Identify`             | `Identity`                                          |
+| `fit`            | weights, `Train`       | `Share` of the update and of the validation sums    |
+| `fit`            | weights, `Visit`       | **its own weights, unmasked,** and `Visited`        |
+| `evaluate`       | weights, `Validate`    | `Share` of the validation sums                      |
+| `evaluate`       | weights, `Profile`     | `Share` of the test sums, and its own `Verdict`     |
+| `evaluate`       | weights, `Count`       | `Share` of the test labels' sums                    |
+| `get_properties` | `Unlock`               | `Seal`                                              |
+
+Each `fit` and `evaluate` also carries the `Plan`, and for a masked share a `Masking`. `sums.py`
+says what the shares hold. With differential privacy the summary and the weights are noised, no
+validation score leaves, and the test sums are one noised `Tally`.
+
+A site keeps nothing between messages that it cannot work out again, so any of them can be sent
+twice, or to a site that has just restarted.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from fedapp.arrays import Array
+from fedapp.learning.recipe import Recipe
+from fedapp.learning.tasks.base import Scores, Sums, Tally
+from fedapp.settings import Holdout, Network, Privacy, Training
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summary
+
+# Keys in a Flower call's config or metrics.
+PLAN, GREETING, RECORD, MASKING = "plan", "greeting", "record", "masking"
+FEWEST_MASKED = 3  # sites in a secure sum; of two, each could work out the other
+# A site has a file of its own, or its rows of a table with a site column, or a partition's share.
+Origin = Literal["file", "column", "partition"]
+Positive = Annotated[int, Meta(ge=1, le=10**12)]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One of a `NumPyClient`'s methods, with its arguments."""
+
+    method: Literal["get_properties", "fit", "evaluate"]
+    config: dict[str, Any]
+    weights: Array = field(default_factory=lambda: np.empty(0, np.float32))
+
+
+@dataclass(frozen=True)
+class Reply:
+    record: bytes
+    arrays: list[Array] = field(default_factory=list)  # only `fit` has one
+
+
+# Agreeing on a plan
+
+
+class Greeting(Struct, frozen=True, omit_defaults=True):
+    version: str  # of the fedapp that began the run
+    label: str  # empty, like `task` and `time`: whichever the site offers
+    columns: tuple[str, ...]
+    holdout: Holdout
+    min_count: int
+    privacy: Privacy
+    run: str = ""  # under differential privacy, tells a resumed run from a new one
+    splits_by_name: bool = True  # as runs of format 1 did, whose test rows must stay theirs
+    task: str = ""
+    time: str = ""
+    single_updates: bool = False  # the run will ask for what no sum of three sites can hide
+
+
+class Introduction(Struct, frozen=True):
+    name: str
+    label: str
+    origin: Origin
+    fingerprint: bytes  # changes with the site's data
+    summary: Summary
+    public_key: bytes = b""  # for masks
+
+
+class Identify(Struct, frozen=True, tag=True):
+    """Ask only whether the data is still the same, before a run resumes."""
+
+    version: str
+    is_private: bool
+    task: str
+    time: str
+
+
+class Identity(Struct, frozen=True):
+    name: str
+    fingerprint: bytes
+    public_key: bytes
+
+
+class Plan(Struct, frozen=True):
+    """The same in every message of a run. A ledger knows a run by these very bytes."""
+
+    greeting: Greeting
+    schema: Schema
+    network: Network
+    recipe: Recipe
+    fingerprints: dict[str, bytes]
+
+
+# Training
+
+
+class Train(Struct, frozen=True, tag=True):
+    """Add to the sum of the updates. The weights are the last cycle's model, so they can be scored
+    in the same message."""
+
+    cycle: Positive
+    validates: bool
+    idle: tuple[str, ...] = ()  # sites that were not drawn for this cycle, and add zeros
+
+
+class Visit(Struct, frozen=True, tag=True):
+    """Train, and send the weights as they are, for a strategy that needs each site's own."""
+
+    cycle: Positive
+
+
+class Visited(Struct, frozen=True):
+    rows: Positive  # the site's weight in an average
+    steps: Positive  # which SCAFFOLD divides by
+
+
+class Validate(Struct, frozen=True, tag=True):
+    """Score these weights on the validation rows."""
+
+
+# Testing
+
+
+class Profile(Struct, frozen=True, tag=True):
+    """Score the final model on the test rows, and beside it the site's own."""
+
+    alone: Training | None
+
+
+class Verdict(Struct, frozen=True):
+    """What a site says about itself: whether joining paid off."""
+
+    federated: Tally
+    alone: Tally | None = None
+    squares: float = 0.0  # of the rows' differences in loss, for the interval of their mean
+
+
+class Count(Struct, frozen=True, tag=True):
+    """Add up the test rows' labels, within these groups for each model."""
+
+    alone: Training | None
+    groups: dict[str, Sums]
+
+
+class Pool(Struct, frozen=True, tag=True):
+    """Train on all sites' rows together. Only a simulation can."""
+
+    request: Training
+
+
+class Pooled(Struct, frozen=True):
+    scores: Scores
+    history: list[Tally]
+
+
+# Adding up
+
+
+class Masking(Struct, frozen=True):
+    nonce: bytes
+    keys: dict[str, bytes]  # of the sites in this sum
+
+
+class Share(Struct, frozen=True):
+    """A site's part of a sum. An update travels beside it, as Flower's parameters."""
+
+    numbers: np.ndarray
+    sealed_locks: dict[str, bytes] = {}
+    verdict: Verdict | None = None
+
+
+class Unlock(Struct, frozen=True, tag=True):
+    """The sum with this nonce is complete. The site with that key has locked it."""
+
+    nonce: bytes
+    key: bytes
+
+
+class Seal(Struct, frozen=True):
+    seal: bytes
+
+
+# The requests that each of Flower's calls may carry.
+Fitting: Any = Train | Visit
+Evaluation: Any = Validate | Profile | Count | Pool
+Question: Any = Identify | Unlock

@@ -1,0 +1,110 @@
+"""Agreeing: from the sites' summaries to one plan, or to a stored run's plan."""
+
+import secrets
+from dataclasses import replace
+
+import numpy as np
+
+from fedapp.arrays import pack
+from fedapp.errors import FedappError, listed
+from fedapp.federation.protocol import FEWEST_MASKED, Greeting, Introduction, Plan
+from fedapp.federation.server.sites import Sites
+from fedapp.federation.server.strategy import strategy_named
+from fedapp.learning import recipe as recipes
+from fedapp.learning.tasks import TASKS
+from fedapp.runs.checkpoint import Checkpoint
+from fedapp.settings import Holdout, Network, Privacy, Settings, Training
+from fedapp.tables.cells import key
+from fedapp.tables.classes import check_label_spellings
+from fedapp.tables.merging import merge
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summaries
+from fedapp.version import __version__
+
+
+def agree(sites: Sites, settings: Settings) -> Checkpoint:
+    """A run's state before its first cycle."""
+    greeting = _greeting(settings, len(sites.names))
+    introductions = sites.introduce(greeting)
+    summaries = {site.name: site.summary for site in introductions}
+    plan = Plan(
+        greeting,
+        _schema(introductions, settings),
+        settings.part(Network),
+        _recipe(settings, summaries),
+        {site.name: site.fingerprint for site in introductions},
+    )
+    return Checkpoint(settings.flat(), introductions, pack(plan))
+
+
+def agree_to_resume(sites: Sites, settings: Settings, stored: Checkpoint) -> Checkpoint:
+    """A quorum can do without a site whose data has changed. It will refuse each cycle."""
+    before = {site.name: site.fingerprint for site in stored.introductions}
+    changed = changed_sites(before, sites.identify(settings), sites.are_simulated)
+    if changed and (sites.are_simulated or not 0 < settings.quorum <= len(before) - len(changed)):
+        go_on = "" if sites.are_simulated else " go on without it under a --quorum,"
+        raise FedappError(
+            f"The run cannot resume, as the data of {listed(changed)} has changed. Restore "
+            f"it,{go_on} or start afresh with --overwrite."
+        )
+    return stored
+
+
+def changed_sites(before: dict[str, bytes], now: dict[str, bytes], has_all: bool) -> list[str]:
+    """By their fingerprints. A simulation has all its sites at hand, and a real one may be away."""
+    names = before.keys() | now.keys() if has_all else before.keys() & now.keys()
+    return sorted(name for name in names if before.get(name) != now.get(name))
+
+
+def chosen_bins(settings: Settings, summaries: Summaries) -> int:
+    rows = sum(summary.training_rows for summary in summaries.values())
+    groups = (np.count_nonzero(own.numbers.group_sizes, axis=1) for own in summaries.values())
+    varied_columns = max(int((counts > 2).sum()) for counts in groups)
+    return recipes.default_bins(rows, varied_columns) if settings.bins < 0 else settings.bins
+
+
+def _greeting(settings: Settings, sites: int) -> Greeting:
+    holdout = settings.part(Holdout)
+    if settings.hides("scores"):  # nothing could be said of validation rows, so they train too
+        holdout = replace(holdout, validation_size=0.0)
+    are_few = int(sites * (settings.fraction + 1e-9)) < FEWEST_MASKED
+    return Greeting(
+        __version__,
+        settings.label,
+        settings.columns,
+        holdout,
+        settings.min_count,
+        settings.part(Privacy),
+        run=secrets.token_hex(16) if settings.dp_epsilon else "",
+        splits_by_name=False,
+        task=settings.task,
+        time=settings.time,
+        single_updates=are_few or strategy_named(settings.strategy).needs_each_update,
+    )
+
+
+def _recipe(settings: Settings, summaries: Summaries) -> recipes.Recipe:
+    request, kind = settings.part(Training), strategy_named(settings.strategy)
+    rows = [summary.training_rows for summary in summaries.values()]
+    if settings.dp_epsilon:
+        request = recipes.made_private(request, rows, kind.is_sequential)
+    if kind.is_sequential:
+        return recipes.for_a_chain(request, rows)
+    return recipes.for_parallel(request, settings, rows, kind.has_momentum)
+
+
+def _schema(introductions: list[Introduction], settings: Settings) -> Schema:
+    for what, remedy, offers in (
+        ("labels", "Sites can --rename one.", [site.label for site in introductions]),
+        ("tasks", "Choose one with --task.", [site.summary.task for site in introductions]),
+        ("times", "Sites can --rename one.", [site.summary.amount for site in introductions]),
+    ):
+        if len(set(map(key, offers))) > 1:
+            where = listed(f"{o!r} at {s.name}" for o, s in zip(offers, introductions, strict=True))
+            raise FedappError(f"The sites offer different {what}: {where}. {remedy}")
+    summaries, first = {site.name: site.summary for site in introductions}, introductions[0]
+    if first.origin == "file" and not (settings.classes or settings.hides("summaries")):
+        check_label_spellings(summaries)
+    bins = chosen_bins(settings, summaries)
+    schema = merge(summaries, first.label, bins, settings.columns, settings.drop)
+    return TASKS[schema.task].complete(schema, summaries, settings)

@@ -1,0 +1,274 @@
+"""A site: the one client that every engine runs.
+
+`fit_together` answers for any number of sites with one stack of networks. A real site is the same
+with only itself in the stack.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from flwr.client import NumPyClient
+from flwr.common import Config, NDArrays, Scalar
+
+from fedapp.arrays import Array, pack, unpack
+from fedapp.errors import RefusalError
+from fedapp.federation import protocol, sums
+from fedapp.federation.protocol import GREETING, MASKING, PLAN, RECORD, Call, Greeting, Reply
+from fedapp.federation.site.data import SiteData
+from fedapp.federation.site.work import OpenPlan, Work, train_own_models
+from fedapp.learning.cores import computing
+from fedapp.learning.rows import Rows
+from fedapp.learning.selection import DivergedError
+from fedapp.learning.tasks.base import Sums, Tally
+from fedapp.learning.training import train
+from fedapp.privacy import rounding
+from fedapp.privacy.accounting import summary_noise, threshold_log_odds
+from fedapp.privacy.audit import NO_AUDIT
+from fedapp.privacy.dpsgd import noised_tally
+from fedapp.privacy.masks import Masker
+from fedapp.tables.noised import noised_summary
+from fedapp.tables.splits import Split
+from fedapp.tables.summary import Summary, summarise
+from fedapp.version import __version__
+
+Noised = TypeVar("Noised")
+
+
+class SiteClient(NumPyClient):
+    """A simulated site as it is. `GuardedClient` adds a real site's terms and records."""
+
+    def __init__(
+        self, data: SiteData, open_plan: Callable[[bytes], OpenPlan], secret: bytes
+    ) -> None:
+        self.data, self.name, self.open_plan = data, data.name, open_plan
+        self.secret = secret
+        self._work: Work | None = None
+
+    # Flower's calls
+
+    def get_properties(self, config: Config) -> dict[str, Scalar]:
+        if GREETING in config:
+            return {RECORD: self.release(self._introduce(config[GREETING]))}
+        request = unpack(config[RECORD], protocol.Question)
+        if isinstance(request, protocol.Unlock):
+            return {
+                RECORD: self.release(protocol.Seal(self.masker.seal(request.nonce, request.key)))
+            }
+        _check_version(request.version)
+        self.read_for(request.is_private, request.task, request.time)
+        identity = protocol.Identity(self.name, self.fingerprint(), self.masker.public_key)
+        return {RECORD: self.release(identity)}
+
+    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, dict[str, Scalar]]:
+        """The row count is in the record, where a sum can mask it."""
+        with computing(1):
+            ((_, reply),) = fit_together([self], [Call("fit", config, parameters[0])])
+        return reply.arrays, 0, {RECORD: reply.record}
+
+    def evaluate(
+        self, parameters: NDArrays, config: Config
+    ) -> tuple[float, int, dict[str, Scalar]]:
+        with computing(1):
+            ((_, reply),) = evaluate_together([self], [Call("evaluate", config, parameters[0])])
+        return 0.0, 0, {RECORD: reply.record}
+
+    # What a real site does otherwise
+
+    def read_for(self, is_private: bool, task: str, time: str) -> None:
+        """A simulation has read its tables for its own run already."""
+
+    def fingerprint(self) -> bytes:
+        return self.data.table.digest
+
+    def admit(self, greeting: Greeting, packed: bytes) -> None:
+        if greeting.privacy.dp_epsilon and self.data.table.persons is not None:
+            raise RefusalError(
+                "Epsilon holds for one row, and with an id-column a person may have many. Keep "
+                "one row for each person, and --drop that column."
+            )
+
+    def admit_call(self, call: Call, plan: protocol.Plan) -> None:
+        """Before any work on weights."""
+
+    def spend_on_summary(self, greeting: Greeting, packed: bytes, summary: Summary) -> Summary:
+        return summary
+
+    def spend(self, work: Work, step: str, kind: type[Noised], value: Noised) -> Noised:
+        """What may leave for this step of a private run."""
+        return value
+
+    def keep(self, work: Work, weights: Array, request: protocol.Profile) -> None:
+        """The final model has come."""
+
+    def pool(self, call: Call, request: protocol.Pool) -> protocol.Pooled:
+        raise RefusalError("Only a simulation can pool rows.")
+
+    def release(self, record: object) -> bytes:
+        """Every record that leaves the site passes through here."""
+        return pack(record)
+
+    # The answers
+
+    @cached_property
+    def masker(self) -> Masker:
+        return Masker(self.name, self.secret)
+
+    def min_count(self, greeting: Greeting) -> int:
+        """A user who splits up one table has seen all of it, so there is nothing to withhold."""
+        return 1 if self.data.origin == "partition" else greeting.min_count
+
+    def split(self, greeting: Greeting) -> Split:
+        return self.data.split(greeting.holdout, greeting.splits_by_name)
+
+    def summary(self, greeting: Greeting) -> Summary:
+        table, split, privacy = self.data.table, self.split(greeting), greeting.privacy
+        if not privacy.hides("summaries"):
+            return summarise(table, split, self.min_count(greeting))
+        return noised_summary(table, split, summary_noise(privacy), threshold_log_odds(privacy))
+
+    def _introduce(self, packed: Any) -> protocol.Introduction:
+        greeting = unpack(packed, Greeting)
+        _check_version(greeting.version)
+        self.admit(greeting, packed)
+        summary = self.spend_on_summary(greeting, packed, self.summary(greeting))
+        return protocol.Introduction(
+            self.name, self.data.label, self.data.origin, self.fingerprint(), summary,
+            self.masker.public_key,
+        )  # fmt: skip
+
+    def prepare(self, call: Call) -> Work:
+        opened = self.open_plan(call.config[PLAN])
+        self.admit_call(call, opened.plan)
+        if not self._work or self._work.opened is not opened:
+            greeting = opened.plan.greeting
+            self.admit(greeting, opened.packed_greeting)
+            if opened.plan.fingerprints.get(self.name) != self.fingerprint():
+                raise RefusalError(
+                    "Its data has changed since the run began. Restore it, and add --resume."
+                )
+            work = Work.encode(self.name, opened, self.data.table, self.split(greeting))
+            if len(work.training) < self.min_count(greeting) and not greeting.privacy.dp_epsilon:
+                raise RefusalError(
+                    "It would train on fewer than min-count rows of the run's classes. Check "
+                    "--classes and --min-count."
+                )
+            self._work = work
+        return self._work
+
+    def scorable(self, work: Work, rows: Rows) -> Rows:
+        """These rows, or none if scores of them may not leave."""
+        greeting = work.plan.greeting
+        if greeting.privacy.hides("scores") or len(rows) < self.min_count(greeting):
+            return Rows(rows.inputs[:0], rows.targets[:0])
+        return rows
+
+    def profile(self, work: Work, call: Call, request: protocol.Profile) -> Reply:
+        greeting, task = work.plan.greeting, work.opened.learner.task
+        self.keep(work, call.weights, request)
+        if greeting.privacy.hides("scores"):
+            outputs = work.opened.learner.outputs(call.weights, work.test.inputs)
+            rows = len(work.split.test)
+            tally = noised_tally(task, outputs, work.test.targets, rows, greeting.privacy)
+            tally = self.spend(work, "verdict", Tally, tally)
+            return self.share(work, call, sums.noised_sums(tally), verdict=protocol.Verdict(tally))
+        test = self.scorable(work, work.test)
+        audit = work.audit(call.weights, self.min_count(greeting)) if len(test) else NO_AUDIT
+        each = work.test_outputs(call.weights, request.alone, test)
+        own = sums.profile_sums(task, each, test.targets, audit, self.min_count(greeting))
+        return self.share(work, call, own, verdict=sums.own_verdict(own, self.min_count(greeting)))
+
+    def count(self, work: Work, call: Call, request: protocol.Count) -> Reply:
+        test = self.scorable(work, work.test)
+        outputs = work.test_outputs(call.weights, request.alone, test)
+        own = sums.label_sums(work.opened.learner.task, outputs, test.targets, request.groups)
+        return self.share(work, call, own)
+
+    def share(
+        self,
+        work: Work,
+        call: Call,
+        own: Sums,
+        update: Array | None = None,
+        verdict: protocol.Verdict | None = None,
+    ) -> Reply:
+        """Every sum leaves the site through here."""
+        numbers, arrays = sums.encode(own), [] if update is None else [update]
+        sealed_locks = {}
+        if MASKING in call.config:
+            masking = unpack(call.config[MASKING], protocol.Masking)
+            sealed_locks = self.masker.mask([numbers, *arrays], masking.nonce, masking.keys)
+        return Reply(self.release(protocol.Share(numbers, sealed_locks, verdict)), arrays)
+
+
+def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
+    """Each site's position and reply, in any order. The calls are one round's."""
+    works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
+    request, opened = unpack(calls[0].config[RECORD], protocol.Fitting), works[0].opened
+    is_summed = isinstance(request, protocol.Train)
+    idle = request.idle if is_summed else ()
+    validates = is_summed and request.validates
+    tallies = _validate(sites, works, calls[0].weights) if validates else [Tally()] * len(sites)
+
+    def share(index: int, update: Array, rows: int) -> Reply:
+        own = sums.cycle_sums(tallies[index], rows)
+        return sites[index].share(works[index], calls[index], own, update)
+
+    busy = []
+    for index, site in enumerate(sites):
+        if site.name in idle:
+            yield index, share(index, np.zeros(opened.learner.architecture.size, np.int64), 0)
+        else:
+            busy.append(index)
+    jobs = [works[i].job(calls[i].weights, request.cycle, calls[i].config) for i in busy]
+    for position, result in train(opened.learner, opened.plan.recipe, jobs):
+        index, steps = busy[position], len(jobs[position].schedule)
+        site, work = sites[index], works[index]
+        weights, steps = site.spend(
+            work, f"cycle-{request.cycle}", tuple[np.ndarray, int], (result.weights, steps)
+        )
+        if is_summed:
+            update = sums.encode_update(weights, work.weight, len(opened.plan.fingerprints))
+            yield index, share(index, update, work.weight)
+        elif np.isfinite(weights @ weights):
+            yield index, Reply(site.release(protocol.Visited(work.weight, steps)), [weights])
+        else:
+            raise DivergedError
+
+
+def evaluate_together(
+    sites: Sequence[SiteClient], calls: Sequence[Call]
+) -> Iterator[tuple[int, Reply]]:
+    works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
+    request, opened = unpack(calls[0].config[RECORD], protocol.Evaluation), works[0].opened
+    if isinstance(request, protocol.Validate):
+        tallies = _validate(sites, works, calls[0].weights)
+    is_exact = not opened.plan.greeting.privacy.hides("scores")
+    if isinstance(request, protocol.Profile) and request.alone and is_exact:
+        train_own_models(works, request.alone)
+    for index, (site, work, call) in enumerate(zip(sites, works, calls, strict=True)):
+        match request:
+            case protocol.Validate():
+                yield index, site.share(work, call, sums.cycle_sums(tallies[index]))
+            case protocol.Profile():
+                yield index, site.profile(work, call, request)
+            case protocol.Count():
+                yield index, site.count(work, call, request)
+            case protocol.Pool():
+                yield index, Reply(site.release(site.pool(call, request)))
+
+
+def _validate(sites: Sequence[SiteClient], works: Sequence[Work], weights: Array) -> list[Tally]:
+    rows = [site.scorable(work, work.validation) for site, work in zip(sites, works, strict=True)]
+    learner, min_count = works[0].opened.learner, sites[0].min_count(works[0].plan.greeting)
+    tallies = learner.tallies([weights] * len(rows), rows)
+    return [rounding.for_a_sum(tally, learner.task, min_count) for tally in tallies]
+
+
+def _check_version(coordinators: str) -> None:
+    if coordinators != __version__:
+        raise RefusalError(
+            f"It runs fedapp {__version__} and the coordinator {coordinators}. "
+            "Install one version at both."
+        )

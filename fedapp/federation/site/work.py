@@ -1,0 +1,145 @@
+"""A site's rows, encoded for one plan, and the work that is done on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Raw, Struct
+from torch import Tensor
+
+from fedapp.arrays import Array, unpack
+from fedapp.federation.protocol import Plan
+from fedapp.learning.alone import OwnRows, train_alone
+from fedapp.learning.batches import shuffled_batches
+from fedapp.learning.learner import Learner
+from fedapp.learning.optimizer import Stepping
+from fedapp.learning.rows import Rows
+from fedapp.learning.training import Job
+from fedapp.privacy.audit import NO_AUDIT, audit_sums, matched
+from fedapp.privacy.dpsgd import PrivateSteps
+from fedapp.randomness import generator
+from fedapp.settings import Training
+from fedapp.tables.encoding import Encoder
+from fedapp.tables.splits import Split
+from fedapp.tables.table import Table
+
+# Inputs that fit in this many bytes are expanded once, and larger ones as they are used.
+EXPANDED_BYTES = 256 << 20
+
+
+class _Packed(Struct):
+    greeting: Raw
+
+
+@dataclass(frozen=True)
+class OpenPlan:
+    """What follows from a plan. The sites in one process share it."""
+
+    plan: Plan
+    encoder: Encoder
+    learner: Learner
+    packed: bytes
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "OpenPlan":
+        plan = unpack(packed, Plan)
+        return cls(plan, Encoder(plan.schema), Learner.of(plan.schema, plan.network), packed)
+
+    @property
+    def packed_greeting(self) -> bytes:
+        return bytes(unpack(self.packed, _Packed).greeting)
+
+    def first_weights(self) -> Array:
+        rng = generator(self.plan.greeting.holdout.seed, "weights")
+        return self.learner.architecture.first_weights(rng)
+
+
+@dataclass(frozen=True)
+class Work:
+    """Rows that the task cannot use, such as those of a class that the model lacks, are left out."""
+
+    name: str
+    opened: OpenPlan
+    split: Split
+    training: Rows
+    validation: Rows
+    test: Rows
+    own_models: dict[Training, Array] = field(default_factory=dict)
+
+    @classmethod
+    def encode(cls, name: str, opened: OpenPlan, table: Table, split: Split) -> Self:
+        rows = np.concatenate(parts := [split.training, split.validation, split.test])
+        targets, is_usable = opened.learner.task.targets(table, rows)
+        features, targets = opened.encoder.encode(table, rows[is_usable]), targets[is_usable]
+        ends = [int(is_usable[:end].sum()) for end in accumulate(map(len, parts), initial=0)]
+        is_small = table.rows * opened.encoder.inputs * 4 <= EXPANDED_BYTES
+        training, validation, test = (
+            Rows(features[span] if is_small else features.part(span), targets[span])
+            for span in starmap(slice, pairwise(ends))
+        )
+        return cls(name, opened, split, training, validation, test)
+
+    @property
+    def plan(self) -> Plan:
+        return self.opened.plan
+
+    @property
+    def weight(self) -> int:
+        """In an average. Under differential privacy only the split's count of rows is public."""
+        rows = len(self.split.training if self.plan.greeting.privacy.dp_epsilon else self.training)
+        return rows if self.plan.recipe.weighting == "rows" else 1
+
+    def job(self, weights: Array, cycle: int, config: Mapping[str, Any]) -> Job:
+        """`config` is the strategy's."""
+        recipe, greeting, rows = self.plan.recipe, self.plan.greeting, len(self.training)
+        correction = config.get("correction")
+        stepping = Stepping(
+            recipe.rate_at(cycle),
+            recipe.weight_decay,
+            float(config.get("proximal_mu", 0)),
+            np.frombuffer(correction, np.float32) if isinstance(correction, bytes) else None,
+        )
+        if greeting.privacy.dp_epsilon:
+            architecture, public_rows = self.opened.learner.architecture, len(self.split.training)
+            private = PrivateSteps.plan(architecture, public_rows, recipe, greeting.privacy)
+            return Job(
+                weights, self.training, private.schedule(rows), stepping, private.rng, private
+            )
+        rng = generator(greeting.holdout.seed, "visit", self.name, cycle)
+        schedule = shuffled_batches(rows, recipe.batch_size, recipe.local_epochs, rng)
+        return Job(weights, self.training, schedule, stepping, rng)
+
+    def test_outputs(self, weights: Array, alone: Training | None, rows: Rows) -> dict[str, Tensor]:
+        """Of the federated model and, if asked for, of the site's own."""
+        models = {"federated": weights}
+        if alone:
+            train_own_models([self], alone)
+            models["alone"] = self.own_models[alone]
+        return {way: self.opened.learner.outputs(own, rows.inputs) for way, own in models.items()}
+
+    def audit(self, weights: Array, min_count: int) -> Array:
+        task, greeting = self.opened.learner.task, self.plan.greeting
+        both = self.training, self.test
+        rng = generator(greeting.holdout.seed, "audit", self.name)
+        members, others = matched(task.strata(both[0].targets), task.strata(both[1].targets), rng)
+        if not greeting.privacy.audit or len(members) < min_count:
+            return NO_AUDIT
+        outputs = self.opened.learner.outputs
+        losses = [task.row_losses(outputs(weights, rows.inputs), rows.targets) for rows in both]
+        return audit_sums(losses[0][members], losses[1][others])
+
+
+def train_own_models(sites: Sequence[Work], request: Training) -> None:
+    """Those that are not trained yet. A site without rows keeps the first weights."""
+    if not (due := [site for site in sites if request not in site.own_models]):
+        return
+    opened = due[0].opened
+    start, seed = opened.first_weights(), opened.plan.greeting.holdout.seed
+    able = [site for site in due if len(site.training)]
+    rows = [OwnRows(s.training, s.validation, generator(seed, "alone", s.name)) for s in able]
+    selections = train_alone(opened.learner, request, start, rows)
+    trained = {site.name: own.weights for site, own in zip(able, selections, strict=True)}
+    for site in due:
+        site.own_models[request] = trained.get(site.name, start)

@@ -1,0 +1,137 @@
+"""All that sites add up, and its form as integers, whose sum is exact in any order.
+
+A further sum is one more key in one of these functions. The server calls them on no rows, and so
+knows what to expect.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedapp.arrays import Array
+from fedapp.federation.protocol import Verdict
+from fedapp.learning.selection import DivergedError
+from fedapp.learning.tasks.base import Sums, Tally, Task
+from fedapp.privacy import rounding
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+UPDATE_STEPS = 2.0**24  # to a unit of weight times rows
+FRACTION_STEPS = 2.0**40  # to a unit, in the fraction of any other real number
+LARGEST = 2.0**52  # of a real number, so that those of 1,024 sites add up within 63 bits
+Outputs = Mapping[str, "Tensor"]  # of the federated model and, as a baseline, of the site's own
+
+
+def cycle_sums(validation: Tally, rows: int = 0) -> Sums:
+    """`rows` is the site's weight in the update that goes with them."""
+    return {"validation": tally_numbers(validation), "rows": np.array([rows])}
+
+
+def profile_sums(
+    task: Task, outputs: Outputs, targets: Array, audit: Array, min_count: int = 1
+) -> Sums:
+    losses = [task.row_losses(own, targets) for own in outputs.values()]
+    differences = losses[0] - losses[-1]
+    sums = {"audit": audit, "differences": np.array([float(f"{differences @ differences:.3g}")])}
+    for way, own in outputs.items():
+        tally = rounding.for_a_sum(task.tally(own, targets), task, min_count)
+        sums |= _within(way, {"tally": tally_numbers(tally), **task.profile(own)})
+    return sums
+
+
+def noised_sums(tally: Tally) -> Sums:
+    """In place of the profile, under differential privacy."""
+    return _within("federated", {"tally": tally_numbers(tally)}) | {"rows": np.array([tally.rows])}
+
+
+def label_sums(task: Task, outputs: Outputs, targets: Array, groups: Mapping[str, Sums]) -> Sums:
+    sums: Sums = {}
+    for way, own in outputs.items():
+        sums |= _within(way, task.sums(own, targets, groups[way]))
+    return sums
+
+
+def verdict_of(profile: Sums) -> Verdict:
+    federated, alone = (profile.get(f"{way}/tally") for way in ("federated", "alone"))
+    assert federated is not None
+    if alone is None:
+        return Verdict(tally_of(federated))
+    return Verdict(tally_of(federated), tally_of(alone), float(profile["differences"][0]))
+
+
+def own_verdict(profile: Sums, min_count: int) -> Verdict:
+    """As a site may say it of itself. The rounding's error widens the interval."""
+    exact = verdict_of(profile)
+    if min_count == 1:
+        return exact
+    tallies = [tally for tally in (exact.federated, exact.alone) if tally]
+    error = sum(rounding.step_for(tally.loss, tally.rows) ** 2 / 12 for tally in tallies)
+    alone = exact.alone and rounding.by_itself(exact.alone)
+    return Verdict(
+        rounding.by_itself(exact.federated), alone, float(f"{exact.squares + error:.2g}")
+    )
+
+
+def part_for(way: str, sums: Sums) -> Sums:
+    return {
+        key.partition("/")[2]: value for key, value in sums.items() if key.startswith(f"{way}/")
+    }
+
+
+def tally_numbers(tally: Tally) -> Array:
+    return np.array([tally.rows, tally.gauge, tally.loss], float)
+
+
+def tally_of(numbers: Array) -> Tally:
+    rows, gauge, loss = numbers.tolist()
+    return Tally(round(rows), gauge, loss)
+
+
+def encode(sums: Sums) -> Array:
+    """A real number takes two integers: its whole part, and its fraction.
+
+    >>> sums = {"rows": np.array([3]), "loss": np.array([-0.25, 1e12])}
+    >>> decode(2 * encode(sums), like=sums)
+    {'rows': array([6]), 'loss': array([-5.e-01,  2.e+12])}
+    """
+    parts = []
+    for values in sums.values():
+        if values.dtype.kind != "f":
+            parts.append(values.ravel())
+        elif np.abs(values).max() < LARGEST:
+            fractions, wholes = np.modf(values.ravel())
+            parts += [wholes, fractions * FRACTION_STEPS]
+        else:
+            raise DivergedError
+    return np.concatenate(parts, dtype=np.int64, casting="unsafe")
+
+
+def decode(numbers: Array, like: Sums) -> Sums:
+    sums = {}
+    for key, blank in like.items():
+        values, numbers = np.split(numbers, [blank.size])
+        if blank.dtype.kind == "f":
+            fractions, numbers = np.split(numbers, [blank.size])
+            values = values + fractions / FRACTION_STEPS
+        sums[key] = values.reshape(blank.shape)
+    return sums
+
+
+def encode_update(weights: Array, rows: int, sites: int) -> Array:
+    """Nothing is clipped: weights so large that the sites' sum could overflow are an error."""
+    largest = 2.0**62 / UPDATE_STEPS / sites / rows
+    if not (weights @ weights < largest**2 or np.abs(weights).max() < largest):
+        raise DivergedError
+    update = np.empty(len(weights), np.int64)
+    return np.multiply(weights, rows * UPDATE_STEPS, out=update, dtype=float, casting="unsafe")
+
+
+def mean_update(total: Array, rows: int) -> Array:
+    mean: Array = (total / (rows * UPDATE_STEPS)).astype(np.float32)
+    return mean
+
+
+def _within(way: str, sums: Sums) -> Sums:
+    return {f"{way}/{key}": value for key, value in sums.items()}

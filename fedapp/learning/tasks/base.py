@@ -1,0 +1,188 @@
+"""What a task must define, and the sums that all tasks share.
+
+Tensors have the rows on their last axis. Test rows are scored in two sums over the sites: first a
+`profile` of the predictions, which uses no label, and then `sums` of the labels, within groups
+of rows that the profile shows to be large enough.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from msgspec import Struct, field
+
+from fedapp.arrays import Array
+from fedapp.errors import FedappError
+from fedapp.settings import Network, Settings
+from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summaries
+from fedapp.tables.table import Table
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Sums = dict[str, np.ndarray]  # whole or real numbers that add up over rows, and so over sites
+Metrics = dict[str, float | None]
+
+
+class Tally(Struct, frozen=True):
+    """The few sums that judge a cycle."""
+
+    rows: int = 0
+    gauge: float = field(default=0.0, name="correct")  # of `Task.gauge`; format 1 gave the name
+    loss: float = 0.0
+
+    def is_worse_than(self, other: "Tally") -> bool:
+        return self.loss * other.rows > other.loss * self.rows
+
+
+class Scores(Struct, frozen=True):
+    """All that one model's metrics and figures need. Noised scores have only the tally."""
+
+    tally: Tally
+    groups: Sums = {}
+    sums: Sums = {}  # the profile's, and the labels'
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: Sequence[tuple[float, float]]
+    is_reference: bool = False
+    is_stepped: bool = False
+    colour: int | None = None  # by default each line has its own
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    lines: Sequence[Line]
+    x_ticks: Sequence[float] = ()  # given for counts that double
+    is_percent: bool = False
+
+
+class Task(ABC):
+    GAUGE_RANGE: ClassVar[float] = 1.0  # of one row, in a noised score
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    # Reading and agreeing
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, columns: OutcomeColumns) -> bool:
+        """Whether this is plainly the task, where the settings name none."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, columns: OutcomeColumns, name: str) -> Outcome: ...
+
+    @classmethod
+    @abstractmethod
+    def complete(cls, schema: Schema, summaries: Summaries, settings: Settings) -> Schema:
+        """Add to the merged schema what this task needs, or say why it cannot be learnt."""
+
+    def findings(self, summaries: Summaries) -> Iterator[str]:
+        yield from ()
+
+    # Learning
+
+    @abstractmethod
+    def head(self, network: Network) -> tuple[int, int]:
+        """The last layer's units and biases."""
+
+    @abstractmethod
+    def targets(self, table: Table, rows: Array) -> tuple[Array, Array]:
+        """What the loss needs, as [rows, anything], and which rows can be used."""
+
+    def no_targets(self) -> Array:
+        """Those of no rows."""
+        return np.empty((0, 1), np.float32)
+
+    @abstractmethod
+    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """One value a row, [..., 1, rows], so that differential privacy can clip it."""
+
+    def gauge(self, outputs: Array, targets: Array) -> Array:
+        """A second value for each row that users follow from cycle to cycle, if there is one."""
+        return np.zeros(targets.shape[:-1])
+
+    def blurred_gauge(self, tally: Tally, min_count: int) -> float:
+        """The sum of the gauge as it may leave a site."""
+        return float(f"{tally.gauge:.4g}")
+
+    def strata(self, targets: Array) -> Array:
+        """Kinds of rows whose loss differs by nature, so that the audit compares like with like."""
+        return np.zeros(len(targets), int)
+
+    # Scoring
+
+    @abstractmethod
+    def profile(self, outputs: "Tensor") -> Sums: ...
+
+    @abstractmethod
+    def groups(self, profile: Sums, min_count: int) -> Sums:
+        """From the sites' total profile, groups of at least so many rows."""
+
+    @abstractmethod
+    def sums(self, outputs: "Tensor", targets: Array, groups: Sums) -> Sums: ...
+
+    @abstractmethod
+    def tally_metrics(self, tally: Tally) -> dict[str, float]:
+        """For a tally with rows. The first is the one that users follow."""
+
+    @abstractmethod
+    def metrics(self, scores: Scores) -> Metrics:
+        """Always with the same keys, the headline first."""
+
+    @abstractmethod
+    def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
+        """For the models that have label sums, by their names. The federated one comes first."""
+
+    # Predicting
+
+    @abstractmethod
+    def predictions(self, outputs: "Tensor") -> dict[str, "Tensor"]:
+        """ONNX's outputs, with the rows first. Whole numbers are positions among the classes."""
+
+    def columns(self, predictions: dict[str, Array]) -> dict[str, Any]:
+        """The same as a table's columns."""
+        return predictions
+
+    # Shared by all tasks
+
+    def row_losses(self, outputs: "Tensor", targets: Array) -> Array:
+        like = outputs if targets.dtype.kind == "f" else outputs.new_empty(0).long()
+        return self.loss(outputs, like.new_tensor(targets).mT).numpy()[..., 0, :]
+
+    def tally(self, outputs: "Tensor", targets: Array) -> Tally:
+        gauge, loss = self.gauge(outputs.numpy(), targets), self.row_losses(outputs, targets)
+        return Tally(len(targets), float(gauge.sum()), float(loss.sum()))
+
+    def scores(self, outputs: "Tensor", targets: Array) -> Scores:
+        """Where all rows are at hand, and nothing is withheld."""
+        if not len(targets):
+            return Scores(Tally())
+        profile = self.profile(outputs)
+        groups = self.groups(profile, 1)
+        sums = profile | self.sums(outputs, targets, groups)
+        return Scores(self.tally(outputs, targets), groups, sums)
+
+    def known_metrics(self, scores: Scores, *names: str) -> Metrics:
+        """The tally's metrics among `names`, and None for the others."""
+        known = self.tally_metrics(scores.tally) if scores.tally.rows else {}
+        return {name: known.get(name) for name in names}
+
+
+def refuse_settings(settings: Settings, task: str, *keys: str) -> None:
+    """For settings that only another task has a use for."""
+    given, defaults = settings.flat(), Settings().flat()
+    for key in keys:
+        if given[key] != defaults[key]:
+            raise FedappError(f"This is {task}, so --{key} has no meaning. Leave it out.")

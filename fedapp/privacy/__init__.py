@@ -1,0 +1,1 @@
+"""Differential privacy, the membership audit, and the masks of a secure sum."""

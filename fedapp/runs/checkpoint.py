@@ -1,0 +1,124 @@
+"""A run's state between two cycles, kept beside its folder until the run is complete."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fedapp import files, records
+from fedapp.arrays import pack, unpack
+from fedapp.errors import FedappError, listed
+from fedapp.federation.protocol import Introduction, Verdict
+from fedapp.learning.selection import Selection
+from fedapp.runs.run import Traffic
+from fedapp.settings import Operation, Settings
+
+FORMAT = 2
+LEAST_INTERVAL = 1.0  # seconds; repeating that much work costs less than writing at every cycle
+# They change how a run is carried out, and never its weights.
+FREE_TO_CHANGE = {*Operation.annotations(), "engine", "workers", "data", "clients"}
+
+
+class Collected(msgspec.Struct):
+    """The sum of the sites' shares. With a nonce, it is still locked."""
+
+    numbers: np.ndarray
+    update: np.ndarray
+    nonce: bytes
+    locker: bytes = b""  # that site's public key
+    sealed_locks: dict[str, bytes] = {}
+    verdicts: dict[str, Verdict | None] = {}  # for each site in the sum
+
+
+class Checkpoint(msgspec.Struct):
+    """The sites keep no state of their own, so this is all of it."""
+
+    settings: dict[str, Any]
+    introductions: list[Introduction]
+    plan: bytes = b""
+    cycle: int = 0  # the last one trained
+    parameters: bytes = b""
+    strategy: dict[str, Any] = {}
+    selection: Selection = msgspec.field(default_factory=Selection)
+    traffic: dict[str, Traffic] = {}
+    missed: dict[str, list[int]] = {}
+    sums: dict[str, Collected] = {}  # the masked ones since that cycle
+
+    @property
+    def are_virtual(self) -> bool:
+        """Whether the sites are parts of one table, which its user has split up."""
+        return self.introductions[0].origin == "partition"
+
+
+class Checkpoints:
+    """With no path, nothing is kept."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.due = 0.0
+
+    def load(self, settings: Settings) -> Checkpoint | None:
+        if not (self.path and self.path.exists()) or (settings.overwrite and not settings.resume):
+            return None
+        if not settings.resume:
+            raise FedappError(
+                f"{self.path} holds an unfinished run. Add --resume to go on with it, or "
+                "--overwrite to start afresh."
+            )
+        stored = _read(self.path)
+        if changed := changes(Settings.parse(stored.settings), settings):
+            raise FedappError(
+                f"The run cannot resume with other settings. It had {listed(changed)}."
+            )
+        return stored
+
+    def is_due(self) -> bool:
+        return bool(self.path) and time.monotonic() >= self.due
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if not self.path:
+            return
+        started = time.monotonic()
+        try:
+            files.write(
+                self.path, pack(records.sealed({"format": FORMAT, "state": pack(checkpoint)}))
+            )
+        except OSError as error:
+            raise FedappError(
+                f"The checkpoint {self.path} cannot be written: {error.strerror}. "
+                "Mend that, and add --resume."
+            ) from None
+        self.due = time.monotonic() + max(LEAST_INTERVAL, 20 * (time.monotonic() - started))
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> Checkpoint:
+    remedy = "Start afresh with --overwrite."
+    fields = records.read(path, FORMAT, remedy, syntax=msgspec.msgpack)
+    try:
+        return unpack(fields["state"] if fields["format"] > 1 else pack(fields), Checkpoint)
+    except ValueError:
+        raise records.DamagedError(f"{path} is damaged. {remedy}") from None
+
+
+@contextmanager
+def checkpoints_beside(folder: Path, patience: float) -> Iterator[Checkpoints]:
+    """Only one process at a time works on a run."""
+    folder = folder.resolve()
+    lock = folder.with_name(f".{folder.name}.lock")
+    with files.locked(lock, f"Another process is still working on {folder}.", patience):
+        yield Checkpoints(folder.with_name(f"{folder.name}.checkpoint"))
+
+
+def changes(before: Settings, now: Settings) -> list[str]:
+    old, new = before.flat(), now.flat()
+    return [
+        f"{key} = {old[key]!r}" for key in old if key not in FREE_TO_CHANGE and old[key] != new[key]
+    ]

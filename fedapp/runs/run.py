@@ -1,0 +1,68 @@
+"""What a finished run knows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct, structs
+
+from fedapp.arrays import Array
+from fedapp.federation.protocol import Plan, Pooled, Verdict
+from fedapp.learning.learner import Learner
+from fedapp.learning.tasks.base import Scores, Tally
+from fedapp.privacy.audit import Audit
+from fedapp.settings import Settings
+from fedapp.tables.schema import Schema
+from fedapp.tables.summary import Summary
+
+
+class Traffic(Struct):
+    """What the server got from one site."""
+
+    messages: int = 0
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Examination:
+    scores: dict[str, Scores]  # of the federated model, and of the sites' own together
+    overall: Verdict
+    verdicts: dict[str, Verdict]  # what each site said of itself
+    audit: Audit | None
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings  # as the user gave them; they repeat the run
+    plan: Plan  # with what was chosen where they left it open
+    bins: int
+    learner: Learner
+    weights: Array
+    summaries: dict[str, Summary]
+    are_simulated: bool
+    are_virtual: bool
+    findings: list[str]
+    traffic: dict[str, Traffic]
+    missed: dict[str, list[int]]  # the cycles that a site was away for
+    history: list[Tally]
+    cycle: int
+    examination: Examination
+    pooled: Pooled | None
+
+    @property
+    def schema(self) -> Schema:
+        return self.plan.schema
+
+    def scores(self) -> dict[str, Scores]:
+        """Each way of training, on the same test rows."""
+        own = self.examination.scores
+        pooled = {"pooled": self.pooled.scores} if self.pooled else {}
+        return {"federated": own["federated"]} | pooled | own
+
+    def choices(self) -> dict[str, Any]:
+        """The settings that the run has filled in, by their keys."""
+        chosen = structs.asdict(self.plan.recipe) | {"bins": self.bins, "task": self.schema.task}
+        return {
+            name.replace("_", "-"): value
+            for name, value in chosen.items()
+            if value != getattr(self.settings, name)
+        }
