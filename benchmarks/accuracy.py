@@ -21,10 +21,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedapp.engines.local import run_locally
 from fedapp.engines.simulated import load_tables, simulated_clients
+from fedapp.federation.site.data import read_table
 from fedapp.settings import Holdout, Reading
 from fedapp.tables.cells import frame_cells
 from fedapp.tables.datasets import data_folder, settings_for
-from fedapp.tables.reading import labelled_table
 
 SKEWED = {"clients": 8, "partition": "shards"}
 TABLES = {
@@ -52,7 +52,7 @@ MADE = {
 
 def references(settings, tables):
     """Pooled scikit-learn models, trained on every row that is not one of the run's test rows."""
-    holdings = [client.holding for client in simulated_clients(tables, settings)]
+    holdings = [client.data for client in simulated_clients(tables, settings)]
     splits, table = [h.split(settings.part(Holdout)) for h in holdings], holdings[0].table
     test = np.isin(np.arange(table.rows), np.concatenate([split.test for split in splits]))
     x = pd.DataFrame(table.numbers.T, columns=table.number_names).assign(**table.texts)
@@ -75,13 +75,14 @@ def compare(name):
     if name in MADE:
         x, y = MADE[name](random_state=1)
         cells = frame_cells(pd.DataFrame(x).assign(y=y), name)
-        values, tables = {"label": "y", **SKEWED}, {name: labelled_table(cells, Reading(label="y"))}
+        values, tables = {"label": "y", **SKEWED}, {name: read_table(cells, Reading(label="y"))}
     else:
         values, tables = TABLES[name], load_tables(settings_for(TABLES[name]))
     for seed in range(1 if "million" in name else 5):
         for strategy in ("fedavgm", "sequential"):
             settings = settings_for(
-                values | {"seed": seed, "strategy": strategy, "baselines": False}
+                values
+                | {"seed": seed, "split-seed": seed, "strategy": strategy, "baselines": False}
             )
             run = run_locally(tables, settings, lambda _: None)
             scores = run.learner.task.metrics(run.scores()["federated"])

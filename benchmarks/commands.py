@@ -69,7 +69,7 @@ def start(folder):
 def large(folder):
     big = table(folder, 1_000_000, 50)
     imports = """
-import numpy as np, pathlib, fedapp.tables.reading as r, fedapp.tables.encoding as e
+import numpy as np, pathlib, fedapp.federation.site.data as r, fedapp.tables.encoding as e
 from fedapp.tables import merging, splits, summary
 from fedapp.settings import Holdout, Reading
 """
@@ -179,37 +179,44 @@ def private(_):
     """One DP epoch at one of Adult's eight sites, against Opacus as `make_private` sets it up."""
     import opacus
     import torch
-    from fedapp.arithmetic import one_thread
 
-    from fedapp.learning import layers, mlp, training
+    from fedapp.learning.cores import computing
+    from fedapp.learning.learner import Learner
+    from fedapp.learning.optimizer import Stepping
+    from fedapp.learning.recipe import for_one_site
     from fedapp.learning.rows import Rows
+    from fedapp.learning.training import Job, train
     from fedapp.privacy.dpsgd import PrivateSteps
-    from fedapp.settings import Network, Privacy, Recipe
+    from fedapp.settings import Network, Privacy, Training
+    from fedapp.tables.schema import Number, Schema
 
     def median_seconds(epoch):
         ends = [time.monotonic(), *(epoch() or time.monotonic() for _ in range(7))]
         return statistics.median(np.diff(ends))
 
     rng = np.random.default_rng(0)
-    rows = Rows(rng.normal(size=(5625, 108)).astype("f"), rng.integers(0, 2, 5625))
+    rows = Rows(rng.normal(size=(5625, 108)).astype("f"), rng.integers(0, 2, (5625, 1)))
+    schema = Schema("y", ("a", "b"), (Number("x", 0, 1),) * 108, ())
+    learner = Learner.of(schema, Network(hidden=(64,), activation="tanh"))
+    weights = learner.architecture.first_weights(rng)
+
+    def our_epoch(recipe, steps):
+        job = Job(weights, rows, steps.schedule(len(rows)), Stepping(0.1, 0), rng, steps)
+        list(train(learner, recipe, [job]))
+
     for size in (32, 469):
-        recipe = Recipe(cycles=30, batch_size=size, learning_rate=0.1, weight_decay=0)
-        ours = mlp.MLP(layers.Layers(108, 2, Network(hidden=(64,), activation="tanh")))
-        ours.layers.initialise(rng)
-        steps, optimizer = (
-            PrivateSteps.plan(len(rows), recipe, Privacy(dp_epsilon=1)),
-            training.Optimizer(ours, recipe),
-        )
-        with one_thread():
+        recipe = for_one_site(Training(cycles=30, batch_size=size), len(rows))
+        steps = PrivateSteps.plan(learner.architecture, len(rows), recipe, Privacy(dp_epsilon=1))
+        with computing():
             row(
                 f"a DP epoch, batches of {size}",
-                median_seconds(
-                    partial(training.train, ours, rows, recipe, optimizer, 1, rng, steps)
-                ),
+                median_seconds(partial(our_epoch, recipe, steps)),
                 "",
             )
         net = torch.nn.Sequential(torch.nn.Linear(108, 64), torch.nn.Tanh(), torch.nn.Linear(64, 2))
-        data = torch.utils.data.TensorDataset(torch.tensor(rows.inputs), torch.tensor(rows.labels))
+        data = torch.utils.data.TensorDataset(
+            torch.tensor(rows.inputs), torch.tensor(rows.targets[:, 0])
+        )
         stock = opacus.PrivacyEngine().make_private(
             module=net,
             optimizer=torch.optim.SGD(net.parameters(), 0.1),

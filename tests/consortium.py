@@ -1,5 +1,6 @@
 """A real coordinator and real sites, as processes on loopback."""
 
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -8,6 +9,11 @@ from fedapp.deployment.consortium import Consortium
 from fedapp.engines.processes import free_port
 from tests.processes import marked, survivors, wait_until
 from tests.relay import Relay
+
+
+def hear_ctrl_c():
+    """A job in a script's background ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Deployment:
@@ -25,7 +31,7 @@ class Deployment:
         with (self.folder / f"{name}.log").open("w") as log:
             command = [*self.command, *map(str, arguments)]
             self.processes[name] = subprocess.Popen(
-                command, cwd=self.folder, stdout=log, stderr=log
+                command, cwd=self.folder, stdout=log, stderr=log, preexec_fn=hear_ctrl_c
             )
         return self.processes[name]
 

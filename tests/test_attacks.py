@@ -179,3 +179,16 @@ def test_classes_cannot_leave_a_site_with_one_row_to_train_on(site_files):
     with pytest.raises(FedappError, match="fewer than min-count rows of the run's classes"):
         sites.train(**options | {"strategy": "fedavgm"})
     assert not any(reply.arrays for name, _, reply in sites.wire.seen if name == "graz")
+
+
+def test_a_sites_row_counts_do_not_tell_of_one_row_with_an_unnamed_class(site_files):
+    frame = pd.read_csv(site_files[0])
+    split = own_split(table_of(frame), np.arange(len(frame)), Holdout())
+    frame.loc[[split.training[0], split.test[0]], "outcome"] = "rare"
+    frame.to_csv(site_files[0], index=False)
+    sites = Guarded(site_files)
+    finished = sites.train(cycles=1)
+    assert sum(finished.summaries["graz"].classes.values()) % 5 == 0
+    assert not finished.summaries["graz"].unnamed_rows
+    assert finished.examination.verdicts["graz"].federated.rows == len(split.test)
+    assert sites.wire.clients[1]._work.weight == len(split.training)

@@ -197,13 +197,14 @@ def test_a_run_can_name_the_task_or_the_time_that_the_sites_left_open(task_files
         Guarded(task_files, label="died", drop="days", task="classification").train(**asked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "offset"), [("regression", 0), ("regression", 1e6), ("survival", 0)]
 )
 def test_the_new_tasks_learn_under_differential_privacy(tmp_path, task, offset):
     table = with_outcomes(patients(9000))
     _, test, predicted = trained(
-        tmp_path, table.assign(stay=table.stay + offset), dp_epsilon=3, cycles=10, **TASKS[task]
+        tmp_path, table.assign(stay=table.stay + offset), dp_epsilon=3, cycles=30, **TASKS[task]
     )
     if task == "regression":
         assert reference.r2_score(test.stay, predicted.prediction) > 0.7

@@ -16,6 +16,7 @@ from fedapp.learning.cores import computing, spread
 from fedapp.learning.learner import Learner
 from fedapp.learning.network import MLP
 from fedapp.runs import folder as run_folder
+from fedapp.runs import storing
 from fedapp.settings import Reading
 from fedapp.tables.cells import COMPRESSED, WORKBOOKS, Cells, frame_cells, key, read_cells
 from fedapp.tables.encoding import Encoder, recode
@@ -129,5 +130,5 @@ class Model:
 
 def load(run: str | Path) -> Model:
     """The model in a run folder."""
-    learner, weights, settings = run_folder.load(Path(run))
+    learner, weights, settings = storing.load(Path(run))
     return Model(learner, weights, settings.part(Reading), Path(run).absolute())

@@ -1,6 +1,5 @@
 """`fedapp coordinator`: a SuperLink on loopback, and the gateway before it."""
 
-import json
 import logging
 import socket
 import ssl
@@ -20,7 +19,8 @@ from fedapp.deployment.gateway import gateway, key_header
 from fedapp.engines.processes import flower_environment, free_port
 from fedapp.engines.submission import connection_config, superlink
 from fedapp.errors import FedappError
-from fedapp.federation.flower.control import ROSTER, Control
+from fedapp.federation.flower.control import Control
+from fedapp.federation.flower.signals import VARIABLE, Signals
 
 CONNECTION = "consortium"
 log = logging.getLogger(__name__)
@@ -31,6 +31,8 @@ class Members:
 
     def __init__(self, consortium: Consortium, control: Control) -> None:
         self.consortium, self.control = consortium, control
+        self.signals = Signals(consortium.flower_home)
+        self.signals.ring()
         self.nodes: dict[tuple[str, str], int] = {}
         self.standings: dict[str, str] = {}
         self.online: set[str] = set()
@@ -43,10 +45,10 @@ class Members:
             for member in register.sites.items() - self.nodes.keys():
                 self.nodes[member] = self.control.register(*member)
             roster = {site: node for (site, _), node in self.nodes.items()}
-            files.write(self.consortium.flower_home / "roster.json", json.dumps(roster).encode())
+            self.signals.write_roster(roster)
             self.standings = {key_header(key): "revoked" for key in register.revoked_keys}
             self.standings |= {key_header(key): "member" for key in register.sites.values()}
-        (self.consortium.flower_home / "roster.json").touch()  # tells a run that sites can connect
+        self.signals.beat()
         online = {node.name for node in self.control.nodes() if node.status == "online"}
         for site in sorted(online ^ self.online):
             log.info("%s is %s.", site, "online" if site in online else "offline")
@@ -78,13 +80,13 @@ def serve(consortium: Consortium, listen: str) -> None:
             "--ssl-keyfile",
             pem,
         ]
-        environment = flower_environment(home) | {ROSTER: str(home / "roster.json")}
+        environment = flower_environment(home) | {VARIABLE: str(home)}
         control = Control(port, authority)
         with superlink([*options, "--enable-supernode-auth"], control, environment, home):
             members = Members(consortium, control)
             members.update()
             trust = ssl.create_default_context(cafile=authority)
-            app = gateway(f"https://{LOOPBACK}:{port}", trust, members.standing)
+            app = gateway(f"https://{LOOPBACK}:{port}", trust, members.standing, members.signals)
             config = uvicorn.Config(
                 app, ssl_certfile=str(pem), log_level="warning", lifespan="off",
                 server_header=False, timeout_graceful_shutdown=2, timeout_keep_alive=30,

@@ -5,6 +5,7 @@ credential. So it listens on loopback, and this passes on only the calls that a 
 SuperLink checks each call's signature, and a `Mailbox` what the call may touch.
 """
 
+import asyncio
 import ssl
 import time
 from base64 import b64encode
@@ -24,6 +25,7 @@ from starlette.routing import Route
 from fedapp.deployment.mailbox import ForbiddenError, Mailbox
 from fedapp.federation.flower import internals as flower
 from fedapp.federation.flower.internals import PUBLIC_KEY_HEADER, fleet_calls, object_calls
+from fedapp.federation.flower.signals import Signals
 from fedapp.version import __version__
 
 HELLO = "/fedapp/hello"
@@ -32,6 +34,7 @@ FLEET_CALLS = (
     "pull-object", "push-object", "confirm-message-received",
 )  # fmt: skip
 LARGEST_BODY = 256 << 20
+LONGEST_WAIT = 1.5  # seconds for which a site's question for messages is kept open
 Standing = Callable[[str], str]  # from a key's header to "member", "revoked" or "unknown"
 
 
@@ -39,7 +42,9 @@ def key_header(public_key: str) -> str:
     return b64encode(public_key.encode()).decode()
 
 
-def gateway(superlink: str, trust: ssl.SSLContext, standing: Standing) -> Starlette:
+def gateway(
+    superlink: str, trust: ssl.SSLContext, standing: Standing, signals: Signals
+) -> Starlette:
     """Calls to the SuperLink have no time limit: a paused one goes on, and a dead one hangs up."""
     inner = httpx.AsyncClient(
         base_url=superlink, verify=trust, timeout=None, trust_env=False,
@@ -82,10 +87,16 @@ def gateway(superlink: str, trust: ssl.SSLContext, standing: Standing) -> Starle
         if call == "confirm-message-received":
             confirmation = object_calls.ConfirmMessageReceivedRequest.FromString(body)
             mailbox.confirm(confirmation.message_object_id)
+        rung = signals.last_ring()
         reply = await inner.post(f"/v1/fleet/{call}", content=body, headers=headers)
         if call == "pull-messages" and reply.is_success:
-            pulled = fleet_calls.PullMessagesResponse.FromString(reply.content)
-            return _respond(mailbox.hand_out(pulled))
+            pulled = mailbox.hand_out(fleet_calls.PullMessagesResponse.FromString(reply.content))
+            deadline = time.monotonic() + LONGEST_WAIT
+            while not pulled.messages_list and signals.last_ring() == rung:
+                if time.monotonic() > deadline:
+                    break
+                await asyncio.sleep(0.02)  # the site asks again as soon as it is told "nothing"
+            return _respond(pulled)
         return Response(
             reply.content, reply.status_code, media_type=reply.headers.get("content-type")
         )

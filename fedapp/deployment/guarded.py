@@ -42,6 +42,7 @@ from fedapp.privacy import accounting
 from fedapp.privacy.audit import audit
 from fedapp.reports.run_report import site_report
 from fedapp.runs import folder as run_folder
+from fedapp.runs import storing
 from fedapp.runs.run import Examination
 from fedapp.settings import Reading, Settings, SiteSettings
 from fedapp.tables.summary import Summary
@@ -109,6 +110,13 @@ class GuardedClient(SiteClient):
         terms.check_hidden(plan.greeting.privacy, self.settings, len(contributors))
         self.is_masked = len(keys) > 1
 
+    def admit_rows(self, greeting: Greeting, rows: int) -> None:
+        if rows < greeting.min_count:
+            raise RefusalError(
+                "It would train on fewer than min-count rows of the run's classes. Check "
+                "--classes and --min-count."
+            )
+
     def spend_on_summary(self, greeting: Greeting, packed: bytes, summary: Summary) -> Summary:
         terms.check_holdout(greeting, self.settings)
         if not (privacy := greeting.privacy).hides("summaries"):
@@ -150,7 +158,7 @@ class GuardedClient(SiteClient):
         examination = Examination(scores, sums.verdict_of(own), {}, audit(own["audit"]))
         parts = (self.reading, plan.greeting.holdout, plan.greeting.privacy, plan.network)
         settings = Settings(**{name: value for part in parts for name, value in vars(part).items()})
-        contents = run_folder.model_files(learner, weights, settings)
+        contents = storing.model_files(learner, weights, settings)
         contents[run_folder.REPORT] = site_report(self.name, learner.task, examination).encode()
         name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
         files.write_folder(folder := self.folder / "runs" / name, contents)

@@ -6,7 +6,6 @@ each message. This one never asks for the bundle or the run config, and opens no
 
 import logging
 import threading
-import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -47,14 +46,9 @@ class SuperNode:
         """Answer messages until the connection fails with an `httpx.HTTPError`."""
         with self.http, self._session() as node:
             on_connect()
-            busy = 0.0
-            while True:
+            while True:  # the gateway answers only once there may be a message, or after a while
                 if message := self._receive(node):
                     self._send(node, answer(message))
-                    busy = time.monotonic()
-                else:
-                    # Quick while a run is on, and light on the coordinator otherwise.
-                    time.sleep(min(0.03 + (time.monotonic() - busy) / 20, 1))
 
     def _sign(self, request: httpx.Request) -> httpx.Request:
         """By the coordinator's clock, as Flower refuses a signature from over 5 s ahead."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from fedapp.engines.private_ray import private_environment
 from fedapp.engines.serving import server_app, simulated_client
 from fedapp.federation.flower.client_app import client_app
-from fedapp.federation.flower.control import ROSTER
 from fedapp.federation.flower.internals import hasten_simulation
+from fedapp.federation.flower.signals import Signals
 
 os.environ.setdefault("FEDAPP_RUNS", str(Path.home() / "fedapp-runs"))
-if ROSTER not in os.environ:  # a coordinator starts no Ray
+if not Signals.of_this_process():  # a coordinator starts no Ray
     os.environ.update(private_environment())
     hasten_simulation()
 # Ray's workers import from the working folder first. That is wherever the background SuperLink

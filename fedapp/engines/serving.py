@@ -1,6 +1,5 @@
 """The `ServerApp`, and the simulated clients, as Flower's own processes run them."""
 
-import json
 import os
 import time
 from collections.abc import Mapping
@@ -17,9 +16,9 @@ from fedapp.engines.events import EVENTS, Events
 from fedapp.engines.simulated import load_tables, simulated_clients
 from fedapp.engines.to_folder import train_to_folder
 from fedapp.errors import FedappError, RefusalError, listed
-from fedapp.federation.flower.control import ROSTER
 from fedapp.federation.flower.internals import hasten_transfers
 from fedapp.federation.flower.link import GridLink
+from fedapp.federation.flower.signals import Signals
 from fedapp.federation.protocol import Call
 from fedapp.federation.server.sites import Sites
 from fedapp.reports.console import show_run
@@ -42,9 +41,9 @@ def main(grid: Grid, context: Context) -> None:
         settings = replace(settings, out=str(folder))
 
         def connect(patience: float) -> Sites:
-            if ROSTER not in os.environ:
-                return _simulated_sites(grid, settings)
-            return _real_sites(grid, settings, events.watch, patience)
+            if signals := Signals.of_this_process():
+                return _real_sites(grid, signals, settings, events.watch, patience)
+            return _simulated_sites(grid, settings)
 
         train_to_folder(settings, events.watch, connect)
         show_run(run_folder.load_metrics(folder), folder)
@@ -57,7 +56,7 @@ def main(grid: Grid, context: Context) -> None:
 
 def _settings(run_config: Mapping[str, Any]) -> Settings:
     values = {key: value for key, value in run_config.items() if key != EVENTS}
-    values["data"] = "" if ROSTER in os.environ else values["data"] or EXAMPLE
+    values["data"] = "" if Signals.of_this_process() else values["data"] or EXAMPLE
     settings = settings_for(values)
     for path in (*settings.data, settings.out):
         if path and path not in DATASETS and not Path(path).is_absolute():
@@ -68,22 +67,19 @@ def _settings(run_config: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _real_sites(grid: Grid, settings: Settings, watch: Watcher, patience: float) -> Sites:
+def _real_sites(
+    grid: Grid, signals: Signals, settings: Settings, watch: Watcher, patience: float
+) -> Sites:
     def notify(text: str) -> None:
         watch(Progress(text, is_notice=True))
 
-    def is_reachable() -> bool:
-        """A coordinator touches the file every second."""
-        return time.time() - roster_file.stat().st_mtime < 3
-
-    roster_file = Path(os.environ[ROSTER])
-    roster: dict[str, int] = json.loads(roster_file.read_bytes())
+    roster = signals.roster()
     if len(roster) < max(settings.quorum, 1):
         raise FedappError(
             f"The consortium has only {len(roster)} sites. Add some, or lower --quorum."
         )
     hasten_transfers(LOCAL_TRANSFER_SECONDS)
-    link = GridLink(grid, settings.site_timeout, 0.05, is_reachable)
+    link = GridLink(grid, settings.site_timeout, 0.03, signals)
     deadline, missing = time.monotonic() + patience, list[str]()
     while True:
         online, before = set(grid.get_node_ids()), missing

@@ -60,7 +60,7 @@ class SimulatedClient(SiteClient):
         )
         (selection,) = train_alone(opened.learner, request.request, opened.first_weights(), [rows])
         # The same test rows as the federation's: not those of a site that withholds its scores.
-        test = _joined([self.scorable(work, work.test) for work in works])
+        test = _joined([work.scorable(work.test) for work in works])
         outputs = opened.learner.outputs(selection.weights, test.inputs)
         return Pooled(opened.learner.task.scores(outputs, test.targets), selection.history)
 

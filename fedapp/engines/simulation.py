@@ -10,6 +10,7 @@ from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
 from fedapp.tables.cells import Cells
 from fedapp.tables.datasets import with_absolute_paths
+from fedapp.tables.table import Table
 
 
 def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> Path:
@@ -19,9 +20,10 @@ def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> 
     watch(Progress("Reading the data"))
     tables = load_tables(settings, cells)
     for name, table in tables.items():
-        few = sum(count for count in table.unlabelled.values() if count < settings.min_count)
-        if few and (table.sites is not None or len(tables) > 1):  # no summary will tell of these
-            watch(Progress(f"Note: left out {few} rows of {name} without a label.", is_notice=True))
+        if rows := _untold_rows(table, settings.min_count, len(tables)):
+            watch(
+                Progress(f"Note: left out {rows} rows of {name} without a label.", is_notice=True)
+            )
     settings = settings if cells else with_absolute_paths(settings)
     settings = replace(settings, out=str(folder.absolute()))
     if settings.engine == "ray":
@@ -38,3 +40,11 @@ def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> 
         with computing(settings.workers):
             train_to_folder(settings, watch, lambda _: local_sites(tables, settings))
     return folder
+
+
+def _untold_rows(table: Table, min_count: int, files: int) -> int:
+    """Unlabelled rows of which no summary will tell: too few, or of a site that has no others."""
+    if table.sites is None and files == 1:
+        return 0
+    sites = {""} if table.sites is None else set(table.sites.categories)
+    return sum(n for site, n in table.unlabelled.items() if n < min_count or site not in sites)

@@ -9,6 +9,7 @@ from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.steps import federate
 from fedapp.reports.run_report import run_report
 from fedapp.runs import folder as run_folder
+from fedapp.runs import storing
 from fedapp.runs.checkpoint import changes, checkpoints_beside
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
@@ -32,14 +33,14 @@ def train_to_folder(settings: Settings, watch: Watcher, connect: Connect) -> Non
             if sites.are_simulated and not settings.resume:  # it would only fail again
                 checkpoints.discard()
             raise
-        run_folder.save(finished, folder, run_report(finished))
+        storing.save(finished, folder, run_report(finished))
         checkpoints.discard()
 
 
 def _check_finished(folder: Path, settings: Settings, connect: Connect) -> str:
     """What to tell someone who resumes a run that has ended."""
     remedy = "Choose another --out, or add --overwrite."
-    if changed := changes(run_folder.load(folder)[2], settings):
+    if changed := changes(storing.load(folder)[2], settings):
         raise FedappError(f"{folder} holds a finished run with {listed(changed)}. {remedy}")
     stored = run_folder.load_metrics(folder).get("fingerprints")
     if not stored:

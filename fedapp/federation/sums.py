@@ -61,16 +61,16 @@ def verdict_of(profile: Sums) -> Verdict:
     return Verdict(tally_of(federated), tally_of(alone), float(profile["differences"][0]))
 
 
-def own_verdict(profile: Sums, min_count: int) -> Verdict:
-    """As a site may say it of itself. The rounding's error widens the interval."""
+def own_verdict(profile: Sums, rows: int, min_count: int) -> Verdict:
+    """As a site may say it of itself, for so many rows. The rounding's error widens the interval."""
     exact = verdict_of(profile)
     if min_count == 1:
         return exact
     tallies = [tally for tally in (exact.federated, exact.alone) if tally]
     error = sum(rounding.step_for(tally.loss, tally.rows) ** 2 / 12 for tally in tallies)
-    alone = exact.alone and rounding.by_itself(exact.alone)
+    alone = exact.alone and rounding.by_itself(exact.alone, rows)
     return Verdict(
-        rounding.by_itself(exact.federated), alone, float(f"{exact.squares + error:.2g}")
+        rounding.by_itself(exact.federated, rows), alone, float(f"{exact.squares + error:.2g}")
     )
 
 

@@ -84,11 +84,14 @@ def for_parallel(
     return structs.replace(for_one_site(request, rows), server_momentum=momentum)
 
 
-def made_private(request: Training, site_rows: Sequence[int], is_sequential: bool) -> Training:
+def made_private(
+    request: Training, site_rows: Sequence[int], is_sequential: bool, curvature: float
+) -> Training:
     """Each step adds noise of one size, so DP-SGD takes few steps, on large batches. Clipping
     skews the probabilities, which makes the loss a poor judge of the cycles."""
     batch_size = request.batch_size or _within(sum(site_rows) / len(site_rows) / 12, 32, 8192)
-    rate = (0.25 if is_sequential else 0.5) * min(math.sqrt(batch_size / 400), 1)
+    # With the server's momentum, a sharply curved loss would swing at the full rate.
+    rate = (0.25 if is_sequential else 0.5 / curvature) * min(math.sqrt(batch_size / 400), 1)
     return replace(
         request,
         batch_size=batch_size,

@@ -25,9 +25,12 @@ def step_for(total: float, rows: int) -> float:
     return 2.0 ** round(math.log2(abs(total) / rows)) if total and rows else 0.0
 
 
-def by_itself(tally: Tally) -> Tally:
+def by_itself(tally: Tally, rows: int) -> Tally:
+    """Scaled to so many rows."""
+
     def rounded(total: float) -> float:
-        step = step_for(total, tally.rows)
+        total *= rows / max(tally.rows, 1)
+        step = step_for(total, rows)
         return round(total / step) * step if step else total
 
-    return Tally(tally.rows, rounded(tally.gauge), rounded(tally.loss))
+    return Tally(rows, rounded(tally.gauge), rounded(tally.loss))

@@ -1,28 +1,16 @@
-"""The run folder: written whole or not at all, and read back as a model."""
+"""The run folder: its files' names, and whether it is free. This needs no torch."""
 
-import hashlib
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-import safetensors.numpy
-
 from fedapp import files, records
-from fedapp.arrays import Array, to_json
 from fedapp.errors import FedappError
-from fedapp.learning.learner import Learner
-from fedapp.runs.metrics import FORMAT, metrics
-from fedapp.runs.run import Run
-from fedapp.settings import Network, Settings, read_toml
-from fedapp.tables.schema import Schema
+from fedapp.settings import Settings
 
+FORMAT = 2
 MODEL, SCHEMA, CONFIG = "model.safetensors", "schema.json", "config.toml"
 METRICS, REPORT = "metrics.json", "report.html"
-# They say where one run went and how it got there, so a repeat must not inherit them.
-NOT_REPEATED = ("out", "overwrite", "resume")
-END = "# End of the settings.\n"  # users may edit them, so a cut is told by this and no checksum
 REMEDY = "Copy the run again."
 
 
@@ -45,64 +33,6 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise FedappError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
     files.check_writable(folder)
     files.check_writable(folder.resolve().parent)  # for the checkpoint
-
-
-def save(run: Run, folder: Path, report: str) -> None:
-    contents = model_files(run.learner, run.weights, run.settings)
-    contents |= {METRICS: to_json(records.sealed(metrics(run))), REPORT: report.encode()}
-    check_free(folder, run.settings.overwrite or not (folder / MODEL).exists())
-    files.write_folder(folder, contents)
-
-
-def model_files(learner: Learner, flat: Array, settings: Settings) -> dict[str, bytes]:
-    architecture, schema = learner.architecture, learner.task.schema
-    weights = safetensors.numpy.save(architecture.named(flat), {"fedapp-format": str(FORMAT)})
-    description = msgspec.json.decode(to_json(schema)) | {
-        "format": FORMAT,
-        "network": architecture.network.flat(),
-        "weights-sha256": hashlib.sha256(weights).hexdigest(),
-    }
-    return {
-        MODEL: weights,
-        SCHEMA: to_json(records.sealed(description)),
-        CONFIG: (settings.toml(without=NOT_REPEATED) + END).encode(),
-    }
-
-
-def load(folder: Path) -> tuple[Learner, Array, Settings]:
-    if not (folder / MODEL).is_file():
-        raise FedappError(f"{folder} is not a run folder: it has no {MODEL}.")
-    try:
-        return _load(folder)
-    except FedappError:
-        raise
-    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise records.DamagedError(f"The run in {folder} is damaged ({error}). {REMEDY}") from None
-
-
-def _load(folder: Path) -> tuple[Learner, Array, Settings]:
-    with safetensors.safe_open(folder / MODEL, "numpy") as stored:
-        version = int(stored.metadata()["fedapp-format"])
-    if version > FORMAT:
-        raise FedappError(f"A newer fedapp wrote {folder}. Upgrade to read it.")
-    settings, weights = Settings.parse(read_toml(folder / CONFIG)), (folder / MODEL).read_bytes()
-    if version == 1:
-        description = msgspec.json.decode((folder / SCHEMA).read_bytes())
-        network = settings.part(Network)
-    else:
-        description = records.read(folder / SCHEMA, FORMAT, REMEDY)
-        network = Network.parse(description["network"])
-        if description["weights-sha256"] != hashlib.sha256(weights).hexdigest():
-            raise ValueError(f"{MODEL} fails its checksum")
-        if END not in (folder / CONFIG).read_text(encoding="utf-8"):
-            raise ValueError(f"{CONFIG} lacks its last line")
-    schema, tensors = msgspec.convert(description, Schema), safetensors.numpy.load(weights)
-    learner = Learner.of(schema, network)
-    shapes = learner.architecture.shapes
-    flat = np.concatenate([tensors[name].reshape(shape).ravel() for name, shape in shapes.items()])
-    if not np.isfinite(flat).all():
-        raise ValueError("its weights hold NaN or infinity")
-    return learner, flat.astype(np.float32), settings
 
 
 def load_metrics(folder: Path) -> dict[str, Any]:

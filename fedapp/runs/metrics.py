@@ -3,11 +3,10 @@
 from typing import Any
 
 from fedapp.learning.tasks.base import Scores, Tally, Task
+from fedapp.runs.folder import FORMAT
 from fedapp.runs.run import Run
 from fedapp.settings import Privacy
 from fedapp.version import __version__
-
-FORMAT = 2  # of the whole run folder
 
 
 def metrics(run: Run) -> dict[str, Any]:

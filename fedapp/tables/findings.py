@@ -34,6 +34,11 @@ def idle_drops(summaries: Summaries, dropped: Iterable[str]) -> Iterator[str]:
         yield f"No site offers {_names(idle)}, so --drop had nothing to leave out there."
 
 
+def too_small(summaries: Summaries, min_count: int) -> Iterator[str]:
+    if small := [site for site, own in summaries.items() if own.training_rows < min_count]:
+        yield f"With under {min_count} training rows, real sites would refuse: {listed(small)}."
+
+
 def _names(columns: list[str] | set[str]) -> str:
     return listed(map(repr, sorted(columns, key=key)))
 

@@ -9,8 +9,6 @@ import httpx
 from fedapp.federation.flower.internals import ControlHttpClient, NodeInfo, api_client
 from fedapp.federation.flower.internals import control_calls as calls
 
-ROSTER = "FEDAPP_ROSTER"  # in a coordinator's processes, the file that gives each site's node id
-
 
 class Control:
     """Calls wait for a SuperLink that is busy or paused, and fail at once if it is gone."""

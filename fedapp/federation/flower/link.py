@@ -1,7 +1,7 @@
 """Calls as Flower messages, over a `Grid`."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from fedapp.federation.flower.internals import (
     NODE_UNAVAILABLE,
     records,
 )
+from fedapp.federation.flower.signals import Signals
 from fedapp.federation.link import Absence, Read, Refused
 from fedapp.federation.protocol import RECORD, Call, Reply
 
@@ -48,11 +49,11 @@ class GridLink:
         grid: Grid,
         seconds: float,
         poll_seconds: float,
-        is_reachable: Callable[[], bool] = lambda: True,
+        signals: Signals | None = None,
     ) -> None:
         """Time counts against a site only while the coordinator itself can be reached."""
         self.grid, self.seconds, self.poll_seconds = grid, seconds, poll_seconds
-        self.is_reachable = is_reachable
+        self.signals = signals
         self.away: set[int] = set()
         self._sessions: dict[int, str] = {}
         self._roll_call = -float("inf")
@@ -78,7 +79,7 @@ class GridLink:
                         results[node] = refused(node, reply.error.reason or "")
                     else:
                         self._receive(node, waiting[node], reply, read, results)
-            if self.is_reachable():
+            if not self.signals or self.signals.is_reachable():
                 seconds_left -= min(time.monotonic() - polled, LONGEST_POLL)
             polled = time.monotonic()
             for node, delivery in list(waiting.items()):
@@ -117,6 +118,8 @@ class GridLink:
             for node, message_id in zip(due, self.grid.push_messages(messages), strict=False):
                 due[node].message_id, due[node].session = message_id, self._sessions[node]
                 due[node].reason = f"it did not reply within {self.seconds:g} s"
+            if self.signals:
+                self.signals.ring()
 
     def _receive(
         self,

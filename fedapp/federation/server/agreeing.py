@@ -87,7 +87,8 @@ def _recipe(settings: Settings, summaries: Summaries) -> recipes.Recipe:
     request, kind = settings.part(Training), strategy_named(settings.strategy)
     rows = [summary.training_rows for summary in summaries.values()]
     if settings.dp_epsilon:
-        request = recipes.made_private(request, rows, kind.is_sequential)
+        task = TASKS[next(iter(summaries.values())).task]
+        request = recipes.made_private(request, rows, kind.is_sequential, task.CURVATURE)
     if kind.is_sequential:
         return recipes.for_a_chain(request, rows)
     return recipes.for_parallel(request, settings, rows, kind.has_momentum)

@@ -34,7 +34,7 @@ class Cycles:
         self.strategy = self.kind.build(settings, recipe, initial)
         self.manager = SeededManager(self.sites.nodes, settings.seed)
         self.parameters = self.strategy.initialize_parameters(self.manager) or initial
-        if self.state.cycle:
+        if self.state.parameters:
             self.parameters = Parameters([self.state.parameters], initial.tensor_type)
             restore_strategy(self.strategy, self.state.strategy)
 
@@ -47,10 +47,10 @@ class Cycles:
     def _next_cycle(self) -> tuple[Array, Tally]:
         """Returns the model that it started from, and that one's validation score."""
         state, checkpoints, cycle = self.state, self.adder.checkpoints, self.state.cycle + 1
-        if self.adder.masks or checkpoints.is_due():
+        if (is_due := checkpoints.is_due()) or self.adder.masks:  # which stores each sum
             state.parameters = self.parameters.tensors[0]
             state.strategy = strategy_state(self.strategy)
-        if checkpoints.is_due():
+        if is_due:
             checkpoints.save(state)
         model, trains = _weights(self.parameters), cycle <= self.recipe.cycles
         self.sites.begin(cycle if trains else 0)

@@ -20,7 +20,7 @@ from fedapp.runs.checkpoint import Checkpoints
 from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
 from fedapp.runs.run import Run
 from fedapp.settings import Settings, Training
-from fedapp.tables.findings import findings, idle_drops
+from fedapp.tables.findings import findings, idle_drops, too_small
 
 
 def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Checkpoints) -> Run:
@@ -39,6 +39,8 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     learner = Learner.of(plan.schema, plan.network)
     found = findings(sites.summaries, plan.schema, state.are_virtual)
     found += learner.task.findings(sites.summaries)
+    if sites.are_simulated and not state.are_virtual:
+        found += too_small(sites.summaries, settings.min_count)
     if not sites.are_simulated:  # whose files were checked when they were read
         found += idle_drops(sites.summaries, settings.drop)
     for finding in found:

@@ -19,7 +19,6 @@ from fedapp.federation.protocol import GREETING, MASKING, PLAN, RECORD, Call, Gr
 from fedapp.federation.site.data import SiteData
 from fedapp.federation.site.work import OpenPlan, Work, train_own_models
 from fedapp.learning.cores import computing
-from fedapp.learning.rows import Rows
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.tasks.base import Sums, Tally
 from fedapp.learning.training import train
@@ -92,6 +91,13 @@ class SiteClient(NumPyClient):
     def admit_call(self, call: Call, plan: protocol.Plan) -> None:
         """Before any work on weights."""
 
+    def admit_rows(self, greeting: Greeting, rows: int) -> None:
+        """For the training rows that are left once the plan's classes are known."""
+        if not rows:
+            raise RefusalError(
+                "It has no training row of the run's classes. Check --classes and --min-count."
+            )
+
     def spend_on_summary(self, greeting: Greeting, packed: bytes, summary: Summary) -> Summary:
         return summary
 
@@ -148,21 +154,13 @@ class SiteClient(NumPyClient):
                 raise RefusalError(
                     "Its data has changed since the run began. Restore it, and add --resume."
                 )
-            work = Work.encode(self.name, opened, self.data.table, self.split(greeting))
-            if len(work.training) < self.min_count(greeting) and not greeting.privacy.dp_epsilon:
-                raise RefusalError(
-                    "It would train on fewer than min-count rows of the run's classes. Check "
-                    "--classes and --min-count."
-                )
+            work = Work.encode(
+                self.name, opened, self.data.table, self.split(greeting), self.min_count(greeting)
+            )
+            if not greeting.privacy.dp_epsilon:
+                self.admit_rows(greeting, len(work.training))
             self._work = work
         return self._work
-
-    def scorable(self, work: Work, rows: Rows) -> Rows:
-        """These rows, or none if scores of them may not leave."""
-        greeting = work.plan.greeting
-        if greeting.privacy.hides("scores") or len(rows) < self.min_count(greeting):
-            return Rows(rows.inputs[:0], rows.targets[:0])
-        return rows
 
     def profile(self, work: Work, call: Call, request: protocol.Profile) -> Reply:
         greeting, task = work.plan.greeting, work.opened.learner.task
@@ -173,14 +171,15 @@ class SiteClient(NumPyClient):
             tally = noised_tally(task, outputs, work.test.targets, rows, greeting.privacy)
             tally = self.spend(work, "verdict", Tally, tally)
             return self.share(work, call, sums.noised_sums(tally), verdict=protocol.Verdict(tally))
-        test = self.scorable(work, work.test)
-        audit = work.audit(call.weights, self.min_count(greeting)) if len(test) else NO_AUDIT
+        test = work.scorable(work.test)
+        audit = work.audit(call.weights, work.min_count) if len(test) else NO_AUDIT
         each = work.test_outputs(call.weights, request.alone, test)
-        own = sums.profile_sums(task, each, test.targets, audit, self.min_count(greeting))
-        return self.share(work, call, own, verdict=sums.own_verdict(own, self.min_count(greeting)))
+        own = sums.profile_sums(task, each, test.targets, audit, work.min_count)
+        verdict = sums.own_verdict(own, work.told_rows(test, work.split.test), work.min_count)
+        return self.share(work, call, own, verdict=verdict)
 
     def count(self, work: Work, call: Call, request: protocol.Count) -> Reply:
-        test = self.scorable(work, work.test)
+        test = work.scorable(work.test)
         outputs = work.test_outputs(call.weights, request.alone, test)
         own = sums.label_sums(work.opened.learner.task, outputs, test.targets, request.groups)
         return self.share(work, call, own)
@@ -209,7 +208,7 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
     is_summed = isinstance(request, protocol.Train)
     idle = request.idle if is_summed else ()
     validates = is_summed and request.validates
-    tallies = _validate(sites, works, calls[0].weights) if validates else [Tally()] * len(sites)
+    tallies = _validate(works, calls[0].weights) if validates else [Tally()] * len(sites)
 
     def share(index: int, update: Array, rows: int) -> Reply:
         own = sums.cycle_sums(tallies[index], rows)
@@ -243,7 +242,7 @@ def evaluate_together(
     works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
     request, opened = unpack(calls[0].config[RECORD], protocol.Evaluation), works[0].opened
     if isinstance(request, protocol.Validate):
-        tallies = _validate(sites, works, calls[0].weights)
+        tallies = _validate(works, calls[0].weights)
     is_exact = not opened.plan.greeting.privacy.hides("scores")
     if isinstance(request, protocol.Profile) and request.alone and is_exact:
         train_own_models(works, request.alone)
@@ -259,10 +258,9 @@ def evaluate_together(
                 yield index, Reply(site.release(site.pool(call, request)))
 
 
-def _validate(sites: Sequence[SiteClient], works: Sequence[Work], weights: Array) -> list[Tally]:
-    rows = [site.scorable(work, work.validation) for site, work in zip(sites, works, strict=True)]
-    learner, min_count = works[0].opened.learner, sites[0].min_count(works[0].plan.greeting)
-    tallies = learner.tallies([weights] * len(rows), rows)
+def _validate(works: Sequence[Work], weights: Array) -> list[Tally]:
+    learner, min_count = works[0].opened.learner, works[0].min_count
+    tallies = learner.tallies([weights] * len(works), [w.scorable(w.validation) for w in works])
     return [rounding.for_a_sum(tally, learner.task, min_count) for tally in tallies]
 
 

@@ -58,7 +58,7 @@ class OpenPlan:
 
 @dataclass(frozen=True)
 class Work:
-    """Rows that the task cannot use, such as those of a class that the model lacks, are left out."""
+    """Rows that the task cannot use, as of a class that the model lacks, are left out."""
 
     name: str
     opened: OpenPlan
@@ -66,10 +66,13 @@ class Work:
     training: Rows
     validation: Rows
     test: Rows
+    min_count: int
     own_models: dict[Training, Array] = field(default_factory=dict)
 
     @classmethod
-    def encode(cls, name: str, opened: OpenPlan, table: Table, split: Split) -> Self:
+    def encode(
+        cls, name: str, opened: OpenPlan, table: Table, split: Split, min_count: int
+    ) -> Self:
         rows = np.concatenate(parts := [split.training, split.validation, split.test])
         targets, is_usable = opened.learner.task.targets(table, rows)
         features, targets = opened.encoder.encode(table, rows[is_usable]), targets[is_usable]
@@ -79,7 +82,7 @@ class Work:
             Rows(features[span] if is_small else features.part(span), targets[span])
             for span in starmap(slice, pairwise(ends))
         )
-        return cls(name, opened, split, training, validation, test)
+        return cls(name, opened, split, training, validation, test, min_count)
 
     @property
     def plan(self) -> Plan:
@@ -88,8 +91,25 @@ class Work:
     @property
     def weight(self) -> int:
         """In an average. Under differential privacy only the split's count of rows is public."""
-        rows = len(self.split.training if self.plan.greeting.privacy.dp_epsilon else self.training)
+        is_private = self.plan.greeting.privacy.dp_epsilon
+        rows = (
+            len(self.split.training)
+            if is_private
+            else self.told_rows(self.training, self.split.training)
+        )
         return rows if self.plan.recipe.weighting == "rows" else 1
+
+    def told_rows(self, usable: Rows, held: Array) -> int:
+        """The summary has told how many rows are held. A few that are unusable stay untold."""
+        return (
+            len(held) if len(usable) and len(held) - len(usable) < self.min_count else len(usable)
+        )
+
+    def scorable(self, rows: Rows) -> Rows:
+        """These rows, or none if scores of them may not leave."""
+        if self.plan.greeting.privacy.hides("scores") or len(rows) < self.min_count:
+            return Rows(rows.inputs[:0], rows.targets[:0])
+        return rows
 
     def job(self, weights: Array, cycle: int, config: Mapping[str, Any]) -> Job:
         """`config` is the strategy's."""

@@ -68,6 +68,7 @@ class Chart:
 
 class Task(ABC):
     GAUGE_RANGE: ClassVar[float] = 1.0  # of one row, in a noised score
+    CURVATURE: ClassVar[float] = 1.0  # how much more sharply the loss bends than cross-entropy
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
