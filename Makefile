@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
 # A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
 SANDBOX ?=
 
@@ -9,16 +10,13 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m $(PIP_INSTALL) --editable '.[dev]'
 	touch $@
 
 # The wheel as a user installs it, without the tools that the tests import.
-wheel: install
-	rm -rf dist
-	$(BIN)/python -m build --wheel --no-isolation >/dev/null
-	$(PYTHON) -m venv .venv/clean
-	.venv/clean/bin/python -m pip uninstall --quiet --yes fedapp
-	.venv/clean/bin/python -m pip install --quiet --constraint constraints.txt dist/*.whl
+wheel:
+	$(PYTHON) -m venv .venv-wheel
+	.venv-wheel/bin/python -m $(PIP_INSTALL) .
 
 demo: install
 	$(BIN)/fedapp simulate digits --clients 8 --partition shards --out runs/demo --overwrite
@@ -26,14 +24,14 @@ demo: install
 demo-deploy: install
 	PATH="$(abspath $(BIN)):$$PATH" $(SANDBOX) deploy/demo.sh
 
-test: wheel
+test: install wheel
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-quick: install
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 -m 'not slow'
 
 bench: install
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt 'pfl==0.6.*'
+	$(BIN)/python -m $(PIP_INSTALL) 'pfl==0.6.*'
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(SANDBOX) python -m benchmarks.cycles $(ARGS)
 
 lint: install

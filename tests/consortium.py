@@ -1,5 +1,6 @@
 """A real coordinator and real sites, as processes on loopback."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -27,11 +28,16 @@ class Deployment:
             Consortium.create(folder / "c", self.address, [], list(self.files))
         self.processes, self.relays = {}, {name: Relay(self.address) for name in self.files}
 
-    def start(self, name, *arguments):
+    def start(self, name, *arguments, **variables):
         with (self.folder / f"{name}.log").open("w") as log:
             command = [*self.command, *map(str, arguments)]
             self.processes[name] = subprocess.Popen(
-                command, cwd=self.folder, stdout=log, stderr=log, preexec_fn=hear_ctrl_c
+                command,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                preexec_fn=hear_ctrl_c,
+                env=os.environ | variables,
             )
         return self.processes[name]
 
@@ -61,6 +67,7 @@ class Deployment:
                 self.relays[name].address,
                 *self.options,
                 *options,
+                no_proxy="*",
             )
         for name in names:
             self.wait_for(name, "Connected to")

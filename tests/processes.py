@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from fedapp.engines.processes import free_port
+
 MARK = "FEDAPP_TEST_MARK"
 
 
@@ -39,3 +41,14 @@ def wait_until(condition, seconds):
         assert time.monotonic() < deadline, "the wait ran out"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def dead_proxies():
+    """For this process and those that it starts, every kind of proxy is set, and none answers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, scheme in {"HTTP": "http", "HTTPS": "http", "ALL": "socks5"}.items():
+            patch.setenv(f"{name}_PROXY", f"{scheme}://127.0.0.1:{free_port()}")
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.delenv(name, raising=False)
+        yield

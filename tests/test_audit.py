@@ -27,6 +27,7 @@ def test_the_interval_covers_chance_over_many_small_sites():
 
 
 @pytest.mark.parametrize("partition", ["iid", "shards"])
+@pytest.mark.slow
 def test_an_overfitted_model_is_found_out_and_an_untrained_one_is_not(public_data, partition):
     options = {
         "data": "location",

@@ -187,3 +187,18 @@ def test_a_spoilt_reply_never_enters_the_model(site_files, monkeypatch, strategy
 def test_arrays_of_objects_are_never_decoded():
     with pytest.raises(ValueError, match="not an array of numbers"):
         unpack(pack(("|O", (1,), bytes(8))), np.ndarray)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "smoker"}, "offers the label 'outcome', and not 'smoker'"),
+        ({"min_count": 1}, "requires --min-count 5"),
+        ({"columns": "age,cost"}, "does not offer 'cost'"),
+    ],
+)
+def test_a_site_refuses_a_run_that_asks_for_more(site_files, options, message):
+    sites = Guarded(site_files, drop="cost")
+    with pytest.raises(FedappError, match=f"Site graz: It {message}"):
+        sites.train(**options)
+    assert not sites.wire.seen

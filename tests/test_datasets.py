@@ -68,9 +68,10 @@ def test_purchase_classes_are_clusters_of_the_rows(server):
         ("breast-cancer", 400, 283, 9, (9, 1)),
         ("location", 4000, 1010, 446, (128, 30)),
         ("heart", 735, 185, 13, (128, 2)),
-        pytest.param("purchase-synthetic-20", 30_000, 2000, 600, (128, 20), marks=pytest.mark.slow),
+        ("purchase-synthetic-20", 30_000, 2000, 600, (128, 20)),
     ],
 )
+@pytest.mark.slow
 def test_named_tasks_have_the_papers_shape(public_data, name, rows, test_rows, columns, widths):
     finished = run(data=name, cycles=1)
     assert sum(summary.rows for summary in finished.summaries.values()) == rows

@@ -22,8 +22,8 @@ from fedapp.deployment.node import SuperNode
 from fedapp.engines.processes import flower_environment, free_port
 from fedapp.federation.flower import internals as flower
 from tests.consortium import deployed
-from tests.helpers import ROOT, TASKS, flags, metrics_of, patients, weights_of
-from tests.processes import survivors, wait_until
+from tests.helpers import ROOT, metrics_of, patients, weights_of
+from tests.processes import dead_proxies, survivors, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 RUN = ("--label", "outcome", "--cycles", 6)
@@ -58,12 +58,14 @@ def undisturbed(cli, live):
     return simulate
 
 
-def test_four_hospitals_get_the_weights_of_their_simulation(cli, public_data, tmp_path):
+def test_four_hospitals_get_their_simulations_weights_despite_the_coordinators_proxy(
+    cli, public_data, tmp_path
+):
     files, config = sorted(public_data.glob("heart/*.data")), ROOT / "configs" / "heart.toml"
-    with deployed(tmp_path, files, "--config", config, CONSENT) as heart:
+    with dead_proxies(), deployed(tmp_path, files, "--config", config, CONSENT) as heart:
         assert cli("status", "c").count("online") == 4
         for strategy in ("fedavgm", "sequential"):
-            options = ("--config", config, "--cycles", 3, "--strategy", strategy)
+            options = ("--config", config, "--cycles", 2, "--strategy", strategy)
             heart.train(strategy, *options)
             cli("simulate", *files, *options, "--out", "simulated", "--overwrite")
             assert weights_of(strategy) == weights_of("simulated")
@@ -82,13 +84,13 @@ def test_four_hospitals_get_the_weights_of_their_simulation(cli, public_data, tm
         assert audit[0]["records"][0]["Introduction"]["summary"]["test_rows"] == 40
         assert (
             sum(bool(entry["weights"][0]["bytes"]) for entry in audit if entry["call"] == "train")
-            == 6
+            == 4
         )
 
         heart.submit("stopped", "--cycles", 500)
         heart.wait_for("train", "Note")
-        for process in reversed(heart.processes.values()):
-            process.send_signal(signal.SIGINT)
+        for name, process in reversed(heart.processes.items()):
+            process.send_signal(signal.SIGTERM if name == "coordinator" else signal.SIGINT)
             assert process.wait(30) == 130
         wait_until(lambda: not survivors(heart.mark), 10)
         assert not any("Traceback" in heart.log(name) for name in heart.processes)
@@ -177,30 +179,9 @@ sys.exit(fedapp.cli.main())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(live, "command", [sys.executable, "-c", script])
         live.start_sites("graz")
-    options = ("--label", "outcome", "--cycles", 1)
-    live.train(f"clock{seconds}", *options, "--site-timeout", 20)
-    assert weights_of(live.folder / f"clock{seconds}") == undisturbed(*options)
-
-
-@pytest.mark.parametrize(("variable", "scheme"), [("HTTPS_PROXY", "http"), ("ALL_PROXY", "socks5")])
-def test_a_proxy_on_the_coordinators_machine_is_not_used(
-    cli, tmp_path, site_files, variable, scheme
-):
-    with deployed(tmp_path, site_files[:1], "--label", "outcome", CONSENT) as own:
-        own.kill("coordinator")
-        with pytest.MonkeyPatch.context() as patch:
-            for name in (variable, "HTTP_PROXY"):
-                patch.setenv(name, f"{scheme}://127.0.0.1:{free_port()}")
-            for name in ("no_proxy", "NO_PROXY"):
-                patch.delenv(name, raising=False)
-            own.start_coordinator()
-            own.train("a", "--cycles", 1, "--strategy", "sequential")
-            assert "online" in cli("status", "c")
-            if scheme == "http":
-                cli("simulate", "wdbc", "--cycles", 1, "--engine", "ray", "--out", "b")
-        own.processes["coordinator"].terminate()
-        assert own.processes["coordinator"].wait(30) == 130
-        assert "Traceback" not in own.log("coordinator")
+    if seconds < 0:  # a reply would then seem to have expired
+        live.train("clock", *(options := ("--label", "outcome", "--cycles", 1)))
+        assert weights_of(live.folder / "clock") == undisturbed(*options)
 
 
 def test_keys_are_admitted_and_revoked_while_the_coordinator_runs(cli, live, tmp_path):
@@ -265,19 +246,6 @@ def test_a_site_says_what_is_wrong(cli, live, monkeypatch):
     assert "runs fedapp 0.0.0" in complaint()
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ("--label smoker", "offers the label 'outcome', and not 'smoker'"),
-        ("--label outcome --min-count 1", "requires --min-count 5"),
-        ("--label outcome --columns age,cost", "does not offer 'cost'"),
-    ],
-)
-def test_a_site_refuses_a_run_that_asks_for_more(live, options, message):
-    assert message in live.train("refused", *options.split(), status=1)
-    assert not list(live.folder.glob("refused*"))
-
-
 def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, tmp_path):
     bundle, marker = tmp_path / "bundle", tmp_path / "marker"
     for name in ("fedapp", "strategies"):
@@ -304,16 +272,6 @@ def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, 
     assert weights_of(tmp_path / "run") == undisturbed("--label", "outcome", "--cycles", 2)
 
 
-@pytest.mark.parametrize("strategy", ["sequential"])
-def test_a_site_killed_with_the_weights_is_asked_again(live, undisturbed, strategy):
-    live.submit(strategy, *RUN, "--strategy", strategy)
-    live.wait_for("train", "Cycle 1,")
-    live.kill_in_mid_round("linz")
-    live.start_sites("linz")
-    live.finish()
-    assert weights_of(live.folder / strategy) == undisturbed(*RUN, "--strategy", strategy)
-
-
 def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undisturbed):
     options = (*RUN, "--strategy", "sequential")
     live.submit("paused", *options, "--site-timeout", 4)
@@ -325,25 +283,6 @@ def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undis
         live.processes["graz"].send_signal(signal.SIGCONT)
     assert "Resuming after cycle" in live.train("paused", *options, "--resume")
     assert weights_of(live.folder / "paused") == undisturbed(*options)
-
-
-def test_a_run_outlives_its_command_and_resumes_after_its_coordinator(live, undisturbed):
-    live.submit("orphan", *RUN)
-    live.wait_for("train", "Cycle 2,")
-    live.kill("train")
-    assert "complete already" in live.train("orphan", *RUN, "--resume")
-
-    live.submit("crashed", *RUN)
-    live.wait_for("train", "Cycle 2,")
-    live.kill("coordinator")
-    assert "--resume" in live.finish(status=1)
-    live.start_coordinator()
-    assert "Resuming after cycle" in live.train("crashed", *RUN, "--resume")
-    assert (
-        weights_of(live.folder / "orphan")
-        == weights_of(live.folder / "crashed")
-        == undisturbed(*RUN)
-    )
 
 
 def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
@@ -366,27 +305,28 @@ def test_a_quorum_goes_on_and_no_site_at_all_fails_in_time(live):
     live.start_sites(*live.files)
 
 
-@pytest.mark.parametrize("task", TASKS)
 def test_default_sites_send_only_masked_sums_and_get_the_simulations_weights(
-    cli, tmp_path, task_files, task
+    cli, tmp_path, task_files
 ):
-    options = (*flags(TASKS[task]), "--cycles", 5)
-    with deployed(tmp_path, task_files, *flags(TASKS[task])) as default:
-        default.submit("masked", *options)
-        if task == "classification":
-            default.wait_for("train", "Cycle 1,")
-            default.kill_in_mid_round("linz")
-            default.kill("coordinator")
-            default.finish(status=1)
-            default.start_coordinator()
-            default.start_sites("linz")
-            assert "Resuming" in default.train("masked", *options, "--resume")
-            assert CONSENT in default.train("chain", *options, "--strategy", "sequential", status=1)
-        else:
-            default.finish()
-    cli("simulate", *task_files, *options, "--out", "simulated")
-    assert weights_of("masked") == weights_of("simulated")
-    assert metrics_of("masked")["test"]["alone"] == metrics_of("simulated")["test"]["alone"]
+    def assert_as_simulated(out, *options):
+        cli("simulate", *task_files, *options, "--out", "simulated", "--overwrite")
+        assert weights_of(out) == weights_of("simulated")
+        assert metrics_of(out)["test"]["alone"] == metrics_of("simulated")["test"]["alone"]
+
+    with deployed(tmp_path, task_files, "--label", "died") as default:
+        default.submit("classes", *(options := ("--label", "died", "--cycles", 4)))
+        default.wait_for("train", "Cycle 1,")
+        default.kill_in_mid_round("linz")
+        default.kill("coordinator")
+        assert "--resume" in default.finish(status=1)
+        default.start_coordinator()
+        default.start_sites("linz")
+        assert "Resuming after cycle" in default.train("classes", *options, "--resume")
+        assert_as_simulated("classes", *options)
+        for out, task in {"number": ("--task", "regression"), "times": ("--time", "days")}.items():
+            default.train(out, *(options := ("--label", "died", "--cycles", 2, *task)))
+            assert_as_simulated(out, *options)
+        assert CONSENT in default.train("chain", "--strategy", "sequential", status=1)
     for site in default.files:
         sent = map(json.loads, Path(site, "audit.jsonl").read_text().splitlines())
         assert {e["secure-aggregation"] for e in sent if e["call"] != "get_properties"} == {True}

@@ -236,6 +236,7 @@ def test_a_site_refuses_a_run_without_its_protections(site_files, terms, options
     assert Ledger(site.folder()).spent() == 0
 
 
+@pytest.mark.slow
 def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
     site = Guarded(site_files[:1], max_epsilon=17)
     finished = site.train(strategy="sequential", **PRIVATE)

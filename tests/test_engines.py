@@ -8,7 +8,7 @@ import pytest
 
 from fedapp.engines.processes import flower_environment, free_port
 from tests.helpers import ROOT, TASKS, flags, metrics_of, weights_of
-from tests.processes import marked, survivors, wait_until
+from tests.processes import dead_proxies, marked, survivors, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -22,8 +22,9 @@ def test_ray_gives_the_local_weights_and_leaves_no_process(
 ):
     common = ("simulate", *(path.name for path in task_files), *flags(TASKS[task]), "--cycles", 3)
     common += ("--strategy", strategy, "--dropout", 0.2)
+    common += ("--secure-aggregation",) * (task == "survival")
     cli(*common, "--out", "local")
-    with marked() as mark:
+    with marked() as mark, dead_proxies():
         cli(*common, "--out", "ray", "--engine", "ray", "--workers", workers)
         wait_until(lambda: not survivors(mark), 5)
     assert weights_of("ray") == weights_of("local")

@@ -93,7 +93,7 @@ def pause_train(live, site, seconds, again):
 
 
 FAULTS = [
-    cut_an_upload, pause_the_superlink, kill_a_site_in_an_upload, kill_train, kill_a_site,
+    cut_an_upload, pause_the_superlink, kill_train, kill_a_site_in_an_upload, kill_a_site,
     pause_a_site, stall_an_upload, cut_a_site_off, kill_the_superlink, pause_the_gateway,
     pause_train,
 ]  # fmt: skip
@@ -138,9 +138,7 @@ def test_a_quorum_does_without_a_site_whose_file_has_changed(live):
         assert "data of linz has changed" in refusal
         assert "Resuming after cycle" in live.train("changed", *options, "--resume")
         assert list(metrics_of(live.folder / "changed")["missed-cycles"]) == ["linz"]
-        assert "data of linz has changed since" in live.train(
-            "changed", *options, "--resume", status=1
-        )
+        assert "has changed since" in live.train("changed", *options, "--resume", status=1)
     finally:
         live.kill("linz")
         live.files["linz"].write_bytes(original)

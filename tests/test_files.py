@@ -216,6 +216,7 @@ def test_a_damaged_file_is_named(tmp_path, name):
 
 
 @pytest.mark.parametrize("line", [b"1,a\n", b"1" * 4000 + b",a\n", b"1"], ids=len)
+@pytest.mark.slow
 def test_a_file_that_unpacks_past_a_limit_is_refused_in_little_memory(tmp_path, line):
     packed = gzip.compress(line * ((1 << 24) // len(line)))
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"x,y\n") + packed * 512)
@@ -228,6 +229,7 @@ def test_a_file_that_unpacks_past_a_limit_is_refused_in_little_memory(tmp_path, 
 
 
 @pytest.mark.parametrize(("cell", "is_read"), [("B900000", True), ("BZ1048576", False)])
+@pytest.mark.slow
 def test_a_stray_cell_does_not_fill_the_memory(tmp_path, cell, is_read):
     with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
         CLEAN.to_excel(book, index=False)

@@ -15,7 +15,7 @@ from tests.processes import marked
 from tests.test_files import CLEAN, FORMS
 
 pytestmark = pytest.mark.slow
-BIN = ROOT / ".venv" / "clean" / "bin"
+BIN = ROOT / ".venv-wheel" / "bin"
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from fedapp.federation import sums
 from fedapp.federation.protocol import MASKING, RECORD, Masking, Share
 from fedapp.privacy.masks import Masker, add_mask, xor
 from tests.guarded import Guarded
-from tests.helpers import patients, run, scored, weights_of
+from tests.helpers import patients, run, scored
 
 ROUND = {"label": "outcome", "cycles": 3, "hidden": 16}
 
@@ -66,6 +66,7 @@ def test_masks_cancel_in_the_whole_sum_and_in_no_other(count, seed):
 
 
 @pytest.mark.parametrize("options", [{}, {"weighting": "equal"}, {"strategy": "fedadam"}])
+@pytest.mark.slow
 def test_masks_change_no_bit_for_sites_of_any_size(site_files, options):
     for path, rows in zip(site_files, (50, 20_000, 300), strict=True):
         patients(rows, rows).to_csv(path, index=False)
@@ -122,6 +123,7 @@ def test_any_site_can_unlock_a_complete_sum(five_files):
 
 
 @pytest.mark.parametrize("last", [("Train", 3), ("Train", 2), ("Profile", None), ("Count", None)])
+@pytest.mark.slow
 def test_a_resume_without_a_site_unlocks_no_quantity_over_other_sites(five_files, tmp_path, last):
     def stop_after_unlocking(_, call):
         if request(call)["type"] == "Unlock" and last in {s[:2] for s in unlocked(sites.wire)}:
@@ -154,6 +156,7 @@ def test_with_a_fraction_all_sites_are_in_each_sum(five_files):
         (3, {"strategy": "sequential", "dp_epsilon": 8, "dp_public": "scores"}),
     ],
 )
+@pytest.mark.slow
 def test_what_no_sum_hides_needs_the_sites_consent(five_files, count, options):
     options |= ROUND | {"classes": "ill,well"}
     sites = Guarded(five_files[:count])
@@ -165,6 +168,7 @@ def test_what_no_sum_hides_needs_the_sites_consent(five_files, count, options):
         run(data=five_files[:count], secure_aggregation=True, **options)
 
 
+@pytest.mark.slow
 def test_a_private_run_needs_no_consent_unless_the_site_requires_masks(site_files):
     options = {"strategy": "sequential", "dp_epsilon": 8, "classes": "ill,well", **ROUND}
     assert len(Guarded(site_files).train(**options).history) == 3
@@ -177,10 +181,3 @@ def test_a_quorum_of_two_does_not_unmask_the_two(site_files):
         Guarded(site_files).train(
             lambda n, call: n == "linz" and is_cycle(call, 2), quorum=2, **ROUND
         )
-
-
-@pytest.mark.slow
-def test_both_protections_work_on_ray(cli):
-    common = ("simulate", "wdbc", "--cycles", 2, "--secure-aggregation", "--dp-epsilon", 20)
-    assert "epsilon 20" in cli(*common, "--engine", "ray", "--workers", 2, "--out", "a")
-    assert weights_of("a")

@@ -157,6 +157,7 @@ def test_one_table_that_is_split_up_withholds_nothing(tmp_path):
     assert "Annex" in schema.categories[1].values
 
 
+@pytest.mark.slow
 def test_real_files_need_next_to_nothing(cli, public_data):
     cli(
         "simulate",

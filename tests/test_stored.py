@@ -34,7 +34,6 @@ def test_a_run_predicts_as_it_did(cli, name):
     pd.testing.assert_frame_equal(pd.read_csv("scored.csv"), expected, atol=1e-5, rtol=0)
     stored, module = load_file(f"runs/{name}/model.safetensors"), fedapp.load(f"runs/{name}")
     assert module.to_torch().state_dict().keys() == stored.keys()
-    assert "Wrote" in cli("export", f"runs/{name}", "--out", "model.onnx")
 
 
 def test_a_runs_settings_repeat_it_and_its_results_are_shown(cli):

@@ -180,6 +180,7 @@ def test_shards_sort_by_the_number(tmp_path):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.slow
 def test_sites_that_answer_alone_get_the_weights_of_the_stack(task_files, task, strategy):
     options = {"strategy": strategy, "cycles": 3, "hidden": 16, "dropout": 0.1}
     real = Guarded(task_files, allow_single_updates=True, **TASKS[task]).train(**options)
@@ -189,6 +190,7 @@ def test_sites_that_answer_alone_get_the_weights_of_the_stack(task_files, task, 
 
 
 @pytest.mark.parametrize("task", NEW)
+@pytest.mark.slow
 def test_a_run_can_name_the_task_or_the_time_that_the_sites_left_open(task_files, task):
     asked = {"regression": {"label": "died", "task": task}, "survival": TASKS["survival"]}[task]
     real = Guarded(task_files, label="died").train(cycles=2, **asked)
