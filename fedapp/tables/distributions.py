@@ -76,7 +76,10 @@ def _around_the_median(block: Array, min_count: int) -> tuple[Array, Array, Arra
     # A few missing values count as the median, and the few lowest and highest values as the next
     # one in, so that none leaves a trace.
     median, missing = value_at((present - 1) // 2), block.shape[1] - present
-    if (has_few := (missing > 0) & (missing < min_count) & (present >= min_count)).any():
+    # The second case keeps a `min_count` close to the number of rows from telling of them.
+    has_few = (missing < min_count) & (present >= min_count)
+    has_few |= (missing < grain(min_count)) & (present >= 10 * COARSEST_GRAIN)
+    if (has_few & (missing > 0)).any():
         np.copyto(block, median, where=has_few & np.isnan(block))
         block.sort(axis=1)
         present += missing * has_few

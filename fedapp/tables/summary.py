@@ -113,21 +113,22 @@ def _frequent(
 ) -> tuple[dict[str, int], int]:
     """The rounded counts of the values that may be named, and of the rows with other values."""
     codes, names = column.codes[rows].astype(np.int64) + 1, ["", *column.categories.values]
-    step = grain(min_count)
+    step, owners = grain(min_count), rows if persons is None else persons
 
-    def support(codes: Array, persons: Array | None) -> Array:
+    def support(codes: Array) -> Array:
         """Each code's rows, or its persons."""
         if persons is not None:
             codes = np.unique(persons * len(names) + codes) % len(names)
         return np.bincount(codes, minlength=len(names))
 
-    # Rounded first, or trying one `min_count` after another would tell the exact counts.
-    is_named = support(codes, persons) // step * step >= min_count
-    is_other = ~is_named[codes]
-    others = support(0 * codes[is_other], None if persons is None else persons[is_other])[0]
-    counts, unnamed = np.bincount(codes, minlength=len(names)) * is_named, int(is_other.sum())
-    if others // step * step < min_count and is_named.any():
-        counts[counts.argmax()] += unnamed
-        unnamed = 0
+    # First at the finest level, and by rounded counts. Otherwise, trying one `min_count` after
+    # another would tell the exact counts.
+    for fewest in sorted({step, min_count}):
+        is_named = support(codes) // step * step >= fewest
+        is_other = ~is_named[codes]
+        if is_named.any() and len(np.unique(owners[is_other])) // step * step < fewest:
+            codes = np.where(is_other, np.argmax(support(codes) * is_named), codes)
+    counts = np.bincount(codes, minlength=len(names))
+    unnamed = int(counts[~is_named].sum())
     named = {names[code]: int(counts[code]) // step * step for code in np.flatnonzero(is_named)}
     return named, unnamed // step * step
