@@ -139,6 +139,8 @@ def test_onnx_agrees_with_predict(cli, options):
 
     np.testing.assert_allclose(probabilities, fedapp.load("a").predict_proba(new), atol=1e-5)
     assert list(prediction) == list(fedapp.load("a").predict(new))
+    _, first = session.run(None, {name: column[:1] for name, column in feed.items()})
+    np.testing.assert_allclose(first, probabilities[:1], atol=1e-6)
 
 
 @parametrize_with_checks(

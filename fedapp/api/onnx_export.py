@@ -97,7 +97,7 @@ def _exported(model: Model) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module, (example,), dynamo=True, dynamic_shapes=({0: torch.export.Dim("rows")},),
+                module, (example,), dynamo=True, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 opset_version=OPSET, verbose=False,
             )  # fmt: skip
     finally:

@@ -85,17 +85,13 @@ class Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
-        self.is_stacked, self.shares_a_unit = (
-            weight.dim() == 3,
-            weight.numel() < bias.numel() * weight.shape[-1],
-        )
+        # One call where the shapes allow it: in a stack, with one bias for each unit.
+        self.is_fused = weight.shape[:-1] == bias.shape[:-1] and weight.dim() == 3
 
     def forward(self, inputs: Tensor) -> Tensor:
-        weight: Tensor = self.weight if self.is_stacked else self.weight[None]
-        bias: Tensor = self.bias if self.is_stacked else self.bias[None, :, None]
-        if self.shares_a_unit:
-            return torch.bmm(weight, inputs) + bias
-        return torch.baddbmm(bias, weight, inputs)
+        if self.is_fused:
+            return torch.baddbmm(self.bias, self.weight, inputs)
+        return self.weight @ inputs + (self.bias if self.bias.dim() == 3 else self.bias[:, None])
 
 
 class MLP(nn.Module):
