@@ -167,3 +167,10 @@ def test_selection_keeps_the_best_cycle_and_stops(rows, early_stopping, chosen, 
         if selection.is_finished(recipe):
             break
     assert (selection.cycle, selection.weights[0], len(selection.history)) == (chosen, chosen, ran)
+
+
+def test_a_score_without_the_hardest_site_does_not_decide_the_cycle():
+    recipe, selection = recipe_of(cycles=4), Selection()
+    for rows, loss in [(100, 0.9), (70, 0.1), (100, 0.7), (100, 0.6)]:
+        selection.consider(np.zeros(1), Tally(rows, 0, loss * rows), recipe)
+    assert selection.cycle == 4

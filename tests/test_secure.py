@@ -4,6 +4,7 @@ from itertools import combinations
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -181,3 +182,11 @@ def test_a_quorum_of_two_does_not_unmask_the_two(site_files):
         Guarded(site_files).train(
             lambda n, call: n == "linz" and is_cycle(call, 2), quorum=2, **ROUND
         )
+
+
+def test_columns_that_a_run_leaves_out_do_not_change_its_bins(site_files):
+    for seed, path in enumerate(site_files):
+        noise = pd.DataFrame(np.random.default_rng(seed).random((60, 300))).add_prefix("x")
+        pd.concat([patients(60, seed), noise], axis=1).to_csv(path, index=False)
+    options = ROUND | {"columns": "age,cost", "cycles": 1}
+    assert Guarded(site_files).train(**options).schema == run(data=site_files, **options).schema

@@ -263,3 +263,22 @@ def test_only_the_tasks_know_their_names():
         if naming.search(path.read_text()) and path.parent.name != "tasks"
     }
     assert users == {"tables/schema.py", "api/estimators.py"}  # a default, and the regressor's own
+
+
+def test_a_runs_time_cannot_move_a_sites_split(task_files):
+    table = pd.read_csv(task_files[0])
+    table.assign(days=table.days.mask(table.index == 5)).to_csv(task_files[0], index=False)
+    with pytest.raises(FedappError, match="would use other rows"):
+        Guarded(task_files, label="died").train(time="days")
+
+
+def test_a_fixed_follow_up_leaves_several_intervals_and_horizons(tmp_path):
+    rng = np.random.default_rng(0)
+    died = rng.random(4000) < 0.07
+    table = patients(4000).assign(
+        died=died * 1, days=np.where(died, rng.exponential(30, 4000), 365)
+    )
+    table.to_csv(tmp_path / "all.csv", index=False)
+    hazards = run(data=[tmp_path / "all.csv"], label="died", time="days", cycles=1).schema.hazards
+    assert len(hazards.starts) > 5
+    assert hazards.horizons[0] < 50

@@ -96,6 +96,7 @@ class GuardedClient(SiteClient):
             terms.check_holdout(greeting, self.settings)
         terms.check_columns(greeting, self.settings, self.as_offered.table)
         self.read_for(bool(greeting.privacy.dp_epsilon), greeting.task, greeting.time)
+        terms.check_rows(greeting, self.data.table, self.as_offered.table)
         super().admit(greeting, packed)
 
     def admit_call(self, call: Call, plan: Plan) -> None:

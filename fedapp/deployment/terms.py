@@ -48,6 +48,16 @@ def check_columns(greeting: Greeting, own: SiteSettings, table: Table) -> None:
         raise RefusalError(f"It offers no column of numbers {greeting.time!r}. Change --time.")
 
 
+def check_rows(greeting: Greeting, asked: Table, offered: Table) -> None:
+    """Rows without a time are left out, and the split of the others would then move."""
+    is_other_outcome = (asked.task, asked.amount) != (offered.task, offered.amount)
+    if is_other_outcome and asked.rows != offered.rows and not greeting.privacy.dp_epsilon:
+        raise RefusalError(
+            "This task would use other rows than its own does. It can restart with the run's "
+            "--task and --time."
+        )
+
+
 def check_hidden(privacy: Privacy, own: SiteSettings, sites: int) -> None:
     """For a reply that goes into a masked sum of so many sites."""
     if sites >= FEWEST_MASKED:

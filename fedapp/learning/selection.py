@@ -31,8 +31,10 @@ class Selection(Struct):
         if not (math.isfinite(score.loss) and np.isfinite(weights).all()):
             raise DivergedError
         self.history.append(score)
-        is_judged = recipe.early_stopping and score.rows >= FEWEST_ROWS and self.cycle
-        if not (is_judged and score.is_worse_than(self.history[self.cycle - 1])):
+        best = self.history[self.cycle - 1]
+        # Where a quorum has left out a site, the scores are of other rows and cannot be compared.
+        is_judged = recipe.early_stopping and FEWEST_ROWS <= score.rows == best.rows
+        if not (is_judged and score.loss > best.loss):
             self.cycle, self.weights = len(self.history), weights.copy()
 
     def is_finished(self, recipe: Recipe) -> bool:

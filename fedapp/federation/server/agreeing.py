@@ -18,7 +18,7 @@ from fedapp.tables.cells import key
 from fedapp.tables.classes import check_label_spellings
 from fedapp.tables.merging import merge
 from fedapp.tables.schema import Schema
-from fedapp.tables.summary import Summaries
+from fedapp.tables.summary import Summaries, Summary
 from fedapp.version import __version__
 
 
@@ -58,8 +58,17 @@ def changed_sites(before: dict[str, bytes], now: dict[str, bytes], has_all: bool
 
 def chosen_bins(settings: Settings, summaries: Summaries) -> int:
     rows = sum(summary.training_rows for summary in summaries.values())
-    groups = (np.count_nonzero(own.numbers.group_sizes, axis=1) for own in summaries.values())
-    varied_columns = max(int((counts > 2).sum()) for counts in groups)
+    wanted, dropped = set(map(key, settings.columns)), set(map(key, settings.drop))
+
+    def varied(summary: Summary) -> int:
+        """A real site summarises all that it offers, and the run may use less."""
+        groups = np.count_nonzero(summary.numbers.group_sizes, axis=1)
+        names = {
+            key(n) for n, count in zip(summary.numbers.names, groups, strict=True) if count > 2
+        }
+        return len((names & wanted if wanted else names) - dropped - {key(summary.amount)})
+
+    varied_columns = max(map(varied, summaries.values()))
     return recipes.default_bins(rows, varied_columns) if settings.bins < 0 else settings.bins
 
 

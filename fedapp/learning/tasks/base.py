@@ -35,9 +35,6 @@ class Tally(Struct, frozen=True):
     gauge: float = field(default=0.0, name="correct")  # of `Task.gauge`; format 1 gave the name
     loss: float = 0.0
 
-    def is_worse_than(self, other: "Tally") -> bool:
-        return self.loss * other.rows > other.loss * self.rows
-
 
 class Scores(Struct, frozen=True):
     """All that one model's metrics and figures need. Noised scores have only the tally."""

@@ -87,20 +87,20 @@ class Survival(Task):
                 "Check --time."
             )
         rows = sum(summary.rows for summary in summaries.values())
-        # A site names only counts that are large enough, so some events may be missing here.
-        events = sum(summary.classes.get("event", 0) for summary in summaries.values())
-        if not (
-            events or any(summary.grain > 1 or summary.noised for summary in summaries.values())
-        ):
+        # A real site rounds its count down, and hides a small one.
+        events = sum(s.classes.get("event", 0) + s.grain // 2 for s in summaries.values())
+        if not (events or any(summary.noised for summary in summaries.values())):
             raise FedappError(f"The label {schema.label!r} shows no event. Check --label.")
         known = np.maximum(times.edges, 0)
+        distinct = np.unique(known)  # or a fixed end of follow-up would take all the quantiles
 
-        def quantiles(count: int) -> Array:
-            levels = np.linspace(0, len(known) - 1, count + 1)
-            return np.unique(np.interp(levels, np.arange(len(known)), known))
+        def quantiles(points: Array, count: int) -> Array:
+            levels = np.linspace(0, len(points) - 1, count + 1)
+            return np.unique(np.interp(levels, np.arange(len(points)), points))
 
-        inner = quantiles(int(np.clip(events // EVENTS_AN_INTERVAL, 2, MOST_INTERVALS)))[1:-1]
-        quartiles = quantiles(4)[1:-1] if len(quantiles(4)) > 2 else [times.mean]
+        intervals = int(np.clip(events // EVENTS_AN_INTERVAL, 2, MOST_INTERVALS))
+        inner = quantiles(distinct, intervals)[1:-1]
+        quartiles = quantiles(distinct, 4)[1:-1] if len(distinct) > 1 else [times.mean]
         horizons = sorted(set(settings.horizon or (float(f"{t:.2g}") for t in quartiles)))
         # Evenly spaced steps too, as the quantiles say nothing about the ends.
         even = np.r_[np.linspace(0, 1, 17) ** 2 * known[0], np.linspace(0, 1.5, 65) * known[-1]]
@@ -108,13 +108,13 @@ class Survival(Task):
             starts=(0.0, *inner.tolist()),
             rate=max(events, 0.01 * rows) / rows / times.mean,
             horizons=tuple(horizons),
-            grid=tuple(np.unique(np.r_[quantiles(TIME_STEPS), even, horizons]).tolist()),
+            grid=tuple(np.unique(np.r_[quantiles(known, TIME_STEPS), even, horizons]).tolist()),
         )
         return structs.replace(schema, classes=STATES, hazards=hazards)
 
     def findings(self, summaries: Summaries) -> Iterator[str]:
         if not any("event" in summary.classes for summary in summaries.values()):
-            yield "No site has enough events to report them. Check --label."
+            yield "No site has enough events to report their number. Check that 1 means the event."
 
     def head(self, network: Network) -> tuple[int, int]:
         return 1, self.intervals
@@ -141,13 +141,7 @@ class Survival(Task):
         return has_event
 
     def profile(self, outputs: "Tensor") -> Sums:
-        bins = ranking.bins_of(self._risk(outputs).numpy())
-        chances = self._survival(outputs, self._times()).numpy()
-        survival = [np.bincount(bins, chance, ranking.BINS) for chance in chances]
-        return {
-            "ranked": np.bincount(bins, minlength=ranking.BINS),
-            "survival": np.stack(survival).astype(float),
-        }
+        return {"ranked": ranking.histogram(self._risk(outputs).numpy())}
 
     def groups(self, profile: Sums, min_count: int) -> Sums:
         fewest = max(min_count, int(profile["ranked"].sum()) // MOST_GROUPS)
@@ -157,7 +151,9 @@ class Survival(Task):
         group = groups["of-bins"][ranking.bins_of(self._risk(outputs).numpy())]
         counts = np.zeros((2, groups["of-bins"][-1] + 1, len(self.grid) + 1), int)
         np.add.at(counts, (self.strata(targets), group, targets[:, -1].astype(int)), 1)
-        return {"endings": counts}
+        chances = self._survival(outputs, self._times()).numpy()
+        survival = [np.bincount(group, chance, counts.shape[1]) for chance in chances]
+        return {"endings": counts, "survival": np.stack(survival).astype(float)}
 
     def tally_metrics(self, tally: Tally) -> dict[str, float]:
         return {"loss": tally.loss / tally.rows}
@@ -166,13 +162,13 @@ class Survival(Task):
         briers = [f"brier-{_text(horizon)}" for horizon in self.hazards.horizons]
         metrics = self.known_metrics(scores, "c-index", *briers, "loss")
         if scores.sums:
-            endings, group = scores.sums["endings"], scores.groups["of-bins"]
+            endings = scores.sums["endings"]
             metrics["c-index"] = life_table.concordance(endings)
             rows = endings.sum(axis=(0, 2))
             for name, horizon in zip(briers, self.hazards.horizons, strict=True):
                 chances = scores.sums["survival"][self._times().searchsorted(horizon)]
                 step = int(self.grid.searchsorted(horizon))
-                metrics[name] = life_table.brier(endings, np.bincount(group, chances) / rows, step)
+                metrics[name] = life_table.brier(endings, chances / rows, step)
         return metrics
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
@@ -185,8 +181,7 @@ class Survival(Task):
                 continue
             last = min(np.flatnonzero(censored + events)[-1] + 1, len(self.grid))
             seen = zip(self.grid[:last], life_table.kaplan_meier(events, censored), strict=False)
-            in_group = level[federated.groups["of-bins"]] == index
-            predicted = federated.sums["survival"][:, in_group].sum(axis=1) / rows
+            predicted = federated.sums["survival"][:, level == index].sum(axis=1) / rows
             lines.append(Line(name, [(0, 1), *seen], is_stepped=True, colour=index))
             points = [(0, 1), *zip(times, predicted, strict=True)]
             shown = [point for point in points if point[0] <= self.grid[last - 1]]
