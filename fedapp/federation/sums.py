@@ -62,7 +62,7 @@ def verdict_of(profile: Sums) -> Verdict:
 
 
 def own_verdict(profile: Sums, rows: int, min_count: int) -> Verdict:
-    """As a site may say it of itself, for so many rows. The rounding's error widens the interval."""
+    """As a site may say it of itself, for its rows. The rounding's error widens the interval."""
     exact = verdict_of(profile)
     if min_count == 1:
         return exact
