@@ -3,6 +3,8 @@ BIN := .venv/bin
 PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
 # A command that the Flower and Ray processes of the tests run inside, such as a network sandbox.
 SANDBOX ?=
+# The tests start hundreds of processes, and each would otherwise compile torch afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install wheel demo demo-deploy test test-quick bench lint
 

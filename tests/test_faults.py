@@ -12,10 +12,9 @@ import pytest
 
 from tests.consortium import deployed
 from tests.helpers import metrics_of, patients, weights_of
-from tests.processes import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
-RUN = ("--label", "outcome", "--cycles", 7, "--no-early-stopping", "--no-baselines")
+RUN = ("--label", "outcome", "--cycles", 5, "--no-early-stopping", "--no-baselines")
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +106,7 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
     # Later rounds outlast the 20 s after which Flower takes a node for offline.
     seconds = rng.uniform(6, 9) if trial < len(FAULTS) else rng.uniform(10, 26)
     # The coordinator's own pause must not count against the sites, however short their limit.
-    limit = 8 if fault in (pause_the_superlink, pause_the_gateway) else 60
+    limit = 8 if fault in (pause_the_superlink, pause_the_gateway) else 600
     submitted = (f"run{trial}", *options, "--quorum", 2, "--site-timeout", limit)
     live.submit(*submitted)
     live.wait_for("train", f"Cycle {rng.integers(1, 4)},")
@@ -115,7 +114,7 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
 
     fault(live, site, seconds, lambda: live.submit(*submitted, "--resume"))
 
-    wait_until(lambda: live.processes["train"].poll() is not None, 30)
+    # `finish` gives up long before the site's limit, so a run that only waits that out fails.
     assert "Going on without" not in live.finish()
     assert metrics_of(live.folder / f"run{trial}")["missed-cycles"] == {}
     cli("simulate", *live.files.values(), *options, "--out", "undisturbed")

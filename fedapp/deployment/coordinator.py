@@ -32,7 +32,8 @@ class Members:
     def __init__(self, consortium: Consortium, control: Control) -> None:
         self.consortium, self.control = consortium, control
         self.signals = Signals(consortium.flower_home)
-        self.signals.ring()
+        self.signals.sent.ring()
+        self.signals.replied.ring()
         self.nodes: dict[tuple[str, str], int] = {}
         self.standings: dict[str, str] = {}
         self.online: set[str] = set()

@@ -22,7 +22,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from fedapp.deployment.mailbox import ForbiddenError, Mailbox
+from fedapp.deployment.mailbox import ForbiddenError, Mailbox, Upload
 from fedapp.federation.flower import internals as flower
 from fedapp.federation.flower.internals import PUBLIC_KEY_HEADER, fleet_calls, object_calls
 from fedapp.federation.flower.signals import Signals
@@ -75,24 +75,28 @@ def gateway(
         except (httpx.TransportError, ClientDisconnect):
             return Response(status_code=503)
 
+    def pass_on(mailbox: Mailbox, upload: Upload, headers: dict[str, str]) -> None:
+        mailbox.pass_on(upload, headers)
+        signals.replied.ring()
+
     async def answer(call: str, body: bytes, headers: dict[str, str], mailbox: Mailbox) -> Response:
         if call == "push-messages":
             return _respond(mailbox.begin_reply(fleet_calls.PushMessagesRequest.FromString(body)))
         if call == "push-object":
             whole = mailbox.add_part(object_calls.PushObjectRequest.FromString(body))
-            passing_on = BackgroundTask(mailbox.pass_on, whole, headers) if whole else None
+            passing_on = BackgroundTask(pass_on, mailbox, whole, headers) if whole else None
             return _respond(object_calls.PushObjectResponse(stored=True), passing_on)
         if call == "pull-object":
             mailbox.allow_reading(object_calls.PullObjectRequest.FromString(body).object_id)
         if call == "confirm-message-received":
             confirmation = object_calls.ConfirmMessageReceivedRequest.FromString(body)
             mailbox.confirm(confirmation.message_object_id)
-        rung = signals.last_ring()
+        rung = signals.sent.last_ring()
         reply = await inner.post(f"/v1/fleet/{call}", content=body, headers=headers)
         if call == "pull-messages" and reply.is_success:
             pulled = mailbox.hand_out(fleet_calls.PullMessagesResponse.FromString(reply.content))
             deadline = time.monotonic() + LONGEST_WAIT
-            while not pulled.messages_list and signals.last_ring() == rung:
+            while not pulled.messages_list and signals.sent.last_ring() == rung:
                 if time.monotonic() > deadline:
                     break
                 await asyncio.sleep(0.02)  # the site asks again as soon as it is told "nothing"

@@ -79,7 +79,7 @@ def _real_sites(
             f"The consortium has only {len(roster)} sites. Add some, or lower --quorum."
         )
     hasten_transfers(LOCAL_TRANSFER_SECONDS)
-    link = GridLink(grid, settings.site_timeout, 0.03, signals)
+    link = GridLink(grid, settings.site_timeout, signals)
     deadline, missing = time.monotonic() + patience, list[str]()
     while True:
         online, before = set(grid.get_node_ids()), missing
@@ -98,7 +98,7 @@ def _simulated_sites(grid: Grid, settings: Settings) -> Sites:
     """The engine registers its nodes while the server runs, and has all once any replies."""
     while not (nodes := list(grid.get_node_ids())):
         time.sleep(0.05)
-    link = GridLink(grid, settings.site_timeout, poll_seconds=0.005)
+    link = GridLink(grid, settings.site_timeout)
     link.exchange(dict.fromkeys(nodes, Call("get_properties", {})), lambda *_: None, _refuse)
     nodes = list(grid.get_node_ids())
     link.seconds *= len(nodes)  # sites queue for Ray's workers, so one may wait for all others

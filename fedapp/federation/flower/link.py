@@ -27,7 +27,7 @@ from fedapp.federation.protocol import RECORD, Call, Reply
 
 REFUSED = 100  # the error code of a site's considered "no"; Flower's own codes are small
 ATTEMPTS = 3
-ROLL_CALL_SECONDS = 0.5
+POLL_SECONDS, ROLL_CALL_SECONDS = 0.005, 0.5
 LONGEST_POLL = 1.0  # seconds; what a poll takes beyond this is the coordinator's own delay
 
 
@@ -44,16 +44,9 @@ class _Delivery:
 class GridLink:
     """Flower messages. One is sent again if its site fails or restarts, within the time limit."""
 
-    def __init__(
-        self,
-        grid: Grid,
-        seconds: float,
-        poll_seconds: float,
-        signals: Signals | None = None,
-    ) -> None:
+    def __init__(self, grid: Grid, seconds: float, signals: Signals | None = None) -> None:
         """Time counts against a site only while the coordinator itself can be reached."""
-        self.grid, self.seconds, self.poll_seconds = grid, seconds, poll_seconds
-        self.signals = signals
+        self.grid, self.seconds, self.signals = grid, seconds, signals
         self.away: set[int] = set()
         self._sessions: dict[int, str] = {}
         self._roll_call = -float("inf")
@@ -72,6 +65,7 @@ class GridLink:
         results: dict[int, Any] = {}
         while waiting:
             self._send(waiting, seconds_left)
+            rung = self.signals.replied.last_ring() if self.signals else 0
             under_way = {d.message_id: node for node, d in waiting.items() if d.message_id}
             for reply in self.grid.pull_messages(list(under_way)) if under_way else ():
                 if (node := under_way.pop(reply.metadata.reply_to_message_id, None)) is not None:
@@ -93,8 +87,18 @@ class GridLink:
                 else:
                     continue
                 del waiting[node]
-            time.sleep(self.poll_seconds if waiting else 0)
+            if waiting:
+                self._wait_for_a_reply(rung)
         return results
+
+    def _wait_for_a_reply(self, rung: int) -> None:
+        """Until the gateway rings, or it is time to look who is online."""
+        deadline = time.monotonic() + ROLL_CALL_SECONDS
+        time.sleep(POLL_SECONDS)
+        while self.signals and self.signals.replied.last_ring() == rung:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL_SECONDS)
 
     def _call_roll(self) -> None:
         if time.monotonic() - self._roll_call > ROLL_CALL_SECONDS:
@@ -119,7 +123,7 @@ class GridLink:
                 due[node].message_id, due[node].session = message_id, self._sessions[node]
                 due[node].reason = f"it did not reply within {self.seconds:g} s"
             if self.signals:
-                self.signals.ring()
+                self.signals.sent.ring()
 
     def _receive(
         self,

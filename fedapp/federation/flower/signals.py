@@ -14,6 +14,19 @@ VARIABLE = "FEDAPP_COORDINATOR"  # in a coordinator's processes, the folder of t
 
 
 @dataclass(frozen=True)
+class Bell:
+    """Whoever waits for it need not poll the SuperLink, for which each call is costly."""
+
+    path: Path
+
+    def ring(self) -> None:
+        self.path.touch()
+
+    def last_ring(self) -> int:
+        return self.path.stat().st_mtime_ns
+
+
+@dataclass(frozen=True)
 class Signals:
     folder: Path
 
@@ -37,9 +50,12 @@ class Signals:
     def is_reachable(self) -> bool:
         return time.time() - (self.folder / "beat").stat().st_mtime < 3
 
-    def ring(self) -> None:
-        """A run has sent messages. Sites that wait for this need not poll the SuperLink."""
-        (self.folder / "bell").touch()
+    @property
+    def sent(self) -> Bell:
+        """A run has sent messages."""
+        return Bell(self.folder / "sent")
 
-    def last_ring(self) -> int:
-        return (self.folder / "bell").stat().st_mtime_ns
+    @property
+    def replied(self) -> Bell:
+        """A site's reply has reached the SuperLink."""
+        return Bell(self.folder / "replied")
