@@ -185,6 +185,7 @@ def private(_):
     from fedapp.learning.optimizer import Stepping
     from fedapp.learning.recipe import for_one_site
     from fedapp.learning.rows import Rows
+    from fedapp.learning.tasks import task_of
     from fedapp.learning.training import Job, train
     from fedapp.privacy.dpsgd import PrivateSteps
     from fedapp.settings import Network, Privacy, Training
@@ -197,16 +198,16 @@ def private(_):
     rng = np.random.default_rng(0)
     rows = Rows(rng.normal(size=(5625, 108)).astype("f"), rng.integers(0, 2, (5625, 1)))
     schema = Schema("y", ("a", "b"), (Number("x", 0, 1),) * 108, ())
-    learner = Learner.of(schema, Network(hidden=(64,), activation="tanh"))
+    learner = Learner.of(task_of(schema), Network(hidden=(64,), activation="tanh"))
     weights = learner.architecture.first_weights(rng)
 
     def our_epoch(recipe, steps):
-        job = Job(weights, rows, steps.schedule(len(rows)), Stepping(0.1, 0), rng, steps)
-        list(train(learner, recipe, [job]))
+        job = Job(learner, weights, rows, steps.schedule(len(rows)), Stepping(0.1, 0), rng, steps)
+        list(train(recipe, [job]))
 
     for size in (32, 469):
         recipe = for_one_site(Training(cycles=30, batch_size=size), len(rows))
-        steps = PrivateSteps.plan(learner.architecture, len(rows), recipe, Privacy(dp_epsilon=1))
+        steps = PrivateSteps.plan(learner, len(rows), recipe, Privacy(dp_epsilon=1))
         with computing():
             row(
                 f"a DP epoch, batches of {size}",

@@ -55,7 +55,7 @@ def write_rows(settings, path):
     ):
         arrays[f"x{suffix}"] = Encoder(schema).encode(table, rows)[:]
         arrays[f"y{suffix}"] = recode(table.labels, rows, schema.classes)
-    start = run.learner.architecture.first_weights(generator(settings.seed, "weights"))
+    start = run.blend.first_weights(generator(settings.seed, "weights"))
     np.savez(path, start=start, **arrays)
 
 

@@ -5,7 +5,7 @@ import io
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
@@ -119,6 +119,9 @@ class Simulation(Group):
         Literal["local", "ray"], about("In this process, or on Flower's simulation engine.")
     ] = "local"
     workers: Annotated[int, about("Threads, or Ray's processes. 0: one for each core.", ge=0)] = 0
+    boosting: Annotated[
+        bool, about("Also train gradient-boosted trees on the pooled rows, to compare with.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,13 +144,13 @@ class Holdout(Group):
 
 @dataclass(frozen=True, kw_only=True)
 class Network(Group):
-    """The neural network"""
+    """A single network, in place of the blend"""
 
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=8192)], ...],
         about("Widths of the hidden layers, such as 128,64.", min_length=1, max_length=16),
     ] = (128,)
-    activation: Annotated[Literal["tanh", "relu"], about("The hidden activation.")] = "relu"
+    activation: Annotated[Literal["tanh", "relu", "silu"], about("The hidden activation.")] = "relu"
     dropout: Annotated[float, about("Dropout after each hidden layer.", ge=0, lt=1)] = 0.0
     output: Annotated[
         Literal["softmax", "sigmoid", "tanh"],
@@ -186,6 +189,13 @@ class Training(Group):
 class Coordination(Group):
     """How the sites' work is combined"""
 
+    blend: Annotated[
+        bool,
+        about(
+            "Train five networks and blend them. --no-blend trains one, in a fraction of the "
+            "time, as does naming a network or an optimiser, or differential privacy."
+        ),
+    ] = True
     strategy: Annotated[
         str,
         about(
@@ -281,11 +291,25 @@ class Operation(Group):
 
 
 GROUPS = (Simulation, Reading, Holdout, Network, Training, Coordination, Privacy, Operation)
+OF_A_SINGLE_NETWORK = (
+    *Network.annotations(), "optimizer", "learning-rate", "weight-decay", "local-epochs",
+    "batch-size",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Operation, Privacy, Coordination, Training, Network, Holdout, Reading, Simulation):
     """All that decides a run."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Whoever names a part of a single network's recipe gets that network, and no blend."""
+        settings = super().parse(values)
+        is_named = any(values.get(key) not in (None, "") for key in OF_A_SINGLE_NETWORK)
+        return replace(settings, blend=False) if is_named else settings
+
+    def flat(self) -> dict[str, str | int | float | bool]:
+        return super().flat() | dict.fromkeys(OF_A_SINGLE_NETWORK if self.blend else (), "")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,7 +51,7 @@ def run(**values):
 
 
 def scored(finished, way="federated"):
-    return finished.learner.task.metrics(finished.scores()[way])
+    return finished.blend.task.metrics(finished.scores()[way])
 
 
 def with_outcomes(table, seed=0):

@@ -31,7 +31,7 @@ def changes_from(sites, name, finished):
     call, reply = next((c, r) for site, c, r in sites.wire.seen if site == name and r.arrays)
     (sent,), rows = reply.arrays, finished.summaries[name].training_rows
     weights = sent if sent.dtype.kind == "f" else sums.mean_update(sent, rows)
-    return finished.learner.architecture.named(weights.astype(float) - call.weights)
+    return finished.blend.learners[0].architecture.named(weights.astype(float) - call.weights)
 
 
 def both_ways(paths):
@@ -65,7 +65,7 @@ def test_one_hot_weights_give_the_label_of_a_withheld_categorys_row(site_files):
         graz.to_csv(site_files[0], index=False)
         for sites, finished in both_ways(site_files):
             assert "Annex" not in finished.summaries["graz"].categories["ward"]
-            encoder, learner = Encoder(finished.schema), finished.learner
+            encoder, learner = Encoder(finished.schema), finished.blend.learners[0]
             annex = len(encoder.slope) + 2 + finished.schema.categories[1].values.index("Annex")
             change = changes_from(sites, "graz", finished)["linears.0.weight"][:, annex]
             start = next(call.weights for _, call, reply in sites.wire.seen if reply.arrays)
@@ -80,7 +80,7 @@ def test_fine_histograms_give_each_test_rows_label(site_files):
     sites = Guarded(site_files)
     finished = sites.train(cycles=20)
     works = [client._work for client in sites.wire.clients.values()]
-    outputs = np.hstack([finished.learner.outputs(finished.weights, w.test.inputs) for w in works])
+    outputs = np.hstack([finished.blend.outputs(finished.weights, w.test.inputs) for w in works])
     labels = np.concatenate([work.test.targets[:, 0] for work in works])
     bins = ranking.bins_of(outputs[1] - outputs[0])
     rows, members = np.bincount(bins), np.bincount(bins, labels)
@@ -97,7 +97,7 @@ def test_fine_histograms_give_each_test_rows_label(site_files):
 
 
 def test_few_predictions_of_a_class_get_no_column(site_files):
-    task = Guarded(site_files).train(cycles=1).learner.task
+    task = Guarded(site_files).train(cycles=1).blend.task
     outputs = torch.tensor(np.stack([np.zeros(50), np.linspace(-5, 0.15, 50)]))
     groups, targets = task.groups(task.profile(outputs), 5), np.zeros((50, 1), int)
     told = []

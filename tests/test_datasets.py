@@ -77,4 +77,4 @@ def test_named_tasks_have_the_papers_shape(public_data, name, rows, test_rows, c
     assert sum(summary.rows for summary in finished.summaries.values()) == rows
     assert finished.scores()["federated"].tally.rows == test_rows
     assert len(finished.schema.kinds) == columns
-    assert (*finished.plan.network.hidden, finished.learner.architecture.units) == widths
+    assert (*finished.plan.network.hidden, finished.blend.learners[0].architecture.units) == widths

@@ -10,7 +10,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from opacus import GradSampleModule
-from opacus.optimizers import DPOptimizer
 
 from fedapp.arrays import pack
 from fedapp.deployment.ledger import Ledger
@@ -39,7 +38,7 @@ def gradient(learner, weights, rows, is_used=True, **changes):
     inputs, targets = (torch.tensor(part).T[None] for part in (rows.inputs, rows.targets))
     with computing():
         outputs = MLP(learner.architecture, torch.tensor(weights)[None]).stacked(inputs, (), trace)
-        steps = replace(STEPS, architecture=learner.architecture, **changes)
+        steps = replace(STEPS, learner=learner, **changes)
         steps(
             learner.task.loss(outputs, targets), trace, torch.full((1, 1, len(rows)), is_used), out
         )
@@ -51,18 +50,23 @@ def gradient(learner, weights, rows, is_used=True, **changes):
     ("network", "classes"),
     [(Network(hidden=(6, 5)), 4), (Network(activation="tanh", output="sigmoid"), 2)],
 )
-def test_clipped_gradients_equal_opacus(network, classes):
+def test_each_of_opacuss_row_gradients_is_clipped_by_its_error(network, classes):
     learner, rng = learner_of(network, classes), np.random.default_rng(0)
     weights, rows = learner.architecture.first_weights(rng), rows_for(learner, 100, rng)
     wrapped = GradSampleModule(plain_module(learner, weights))
     outputs = wrapped(torch.tensor(rows.inputs))
     plain_loss(outputs, torch.tensor(rows.targets[:, 0]), network.output).backward()
     lengths = torch.cat([p.grad_sample.flatten(1) for p in wrapped.parameters()], 1).norm(dim=1)
-    clip = lengths.median().item()
-    stock = torch.optim.SGD(wrapped.parameters())
-    DPOptimizer(stock, noise_multiplier=0, max_grad_norm=clip, expected_batch_size=100).pre_step()
+    chances = outputs.detach().softmax(1) if classes > 2 else outputs.detach().sigmoid()
+    labels = torch.tensor(rows.targets)
+    wrongness = (chances - (torch.eye(classes)[labels[:, 0]] if classes > 2 else labels)).norm(
+        dim=1
+    )
+    clip = (lengths / wrongness.clamp(max=1)).median().item()
+    shrink = (clip * wrongness.clamp(max=1) / lengths).clamp(max=1)
 
-    expected = flat(p.grad for p in wrapped.parameters())
+    expected = flat(torch.tensordot(shrink, p.grad_sample, 1) / 100 for p in wrapped.parameters())
+    assert 0.3 < (shrink < 1).float().mean() < 0.7
     np.testing.assert_allclose(gradient(learner, weights, rows, clip=clip), expected, atol=1e-6)
 
 

@@ -13,18 +13,24 @@ from fedapp.learning.learner import Learner
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.recipe import for_one_site
 from fedapp.learning.rows import Rows
-from fedapp.learning.selection import Selection
+from fedapp.learning.selection import Selection, unfinished
+from fedapp.learning.tasks import task_of
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.training import Job, train
 from fedapp.settings import Network, Training
 from fedapp.tables.schema import Hazards, Number, Schema
 
 
-def learner_of(network, classes=2, inputs=7, task="classification"):
+def schema_of(classes=2, inputs=7, task="classification"):
     numbers = tuple(Number(f"x{index}", 0, 1) for index in range(inputs))
     hazards = Hazards((0, 1, 2), 0.5, (1,), (1, 2))
-    names = tuple(map(str, range(classes)))
-    return Learner.of(Schema("y", names, numbers, (), task, Number("y", 0, 1), hazards), network)
+    return Schema(
+        "y", tuple(map(str, range(classes))), numbers, (), task, Number("y", 0, 1), hazards
+    )
+
+
+def learner_of(network, *schema, **options):
+    return Learner.of(task_of(schema_of(*schema, **options)), network)
 
 
 def rows_for(learner, count, rng):
@@ -88,8 +94,8 @@ def test_the_loop_equals_torch_optim(optimizer, network, classes, weight_decay, 
         torch.nn.utils.clip_grad_norm_(plain.parameters(), longest or np.inf)
         stock.step()
 
-    job = Job(weights, rows, schedule, Stepping(0.02, weight_decay, mu), rng)
-    ((_, trained),) = train(learner, recipe_of(optimizer=optimizer, max_gradient=longest), [job])
+    job = Job(learner, weights, rows, schedule, Stepping(0.02, weight_decay, mu), rng)
+    ((_, trained),) = train(recipe_of(optimizer=optimizer, max_gradient=longest), [job])
 
     assert np.abs(trained.weights - weights).max() > 0.003
     np.testing.assert_allclose(trained.weights, flat(plain.parameters()), atol=2e-5)
@@ -115,13 +121,11 @@ def test_no_bit_depends_on_the_stack_or_the_cores(
         rng = np.random.default_rng(site)
         weights, rows = learner.architecture.first_weights(rng), rows_for(learner, sizes[site], rng)
         schedule = shuffled_batches(sizes[site], batch_size, 2, rng)
-        return Job(weights, rows, schedule, Stepping(0.03, 0.01 / sizes[site], 0.1), rng)
+        return Job(learner, weights, rows, schedule, Stepping(0.03, 0.01 / sizes[site], 0.1), rng)
 
     def results(sites):
         jobs = list(map(job, sites))
-        trained = [
-            own.weights for _, own in sorted(train(learner, recipe, jobs), key=lambda r: r[0])
-        ]
+        trained = [own.weights for _, own in sorted(train(recipe, jobs), key=lambda r: r[0])]
         rows = [own.rows for own in jobs]
         shared = learner.tallies([job(0).weights] * len(rows), rows)
         return list(zip(map(bytes, trained), learner.tallies(trained, rows), shared, strict=True))
@@ -140,9 +144,14 @@ def test_dropout_keeps_the_mean_and_drops_its_share():
     weights = np.zeros(learner.architecture.size, "f")
     learner.architecture.named(weights)["linears.0.bias"][:] = 1
     job = Job(
-        weights, rows_for(learner, 1, rng), shuffled_batches(1, 1, 1, rng), Stepping(1, 0), rng
+        learner,
+        weights,
+        rows_for(learner, 1, rng),
+        shuffled_batches(1, 1, 1, rng),
+        Stepping(1, 0),
+        rng,
     )
-    ((_, trained),) = train(learner, recipe_of(max_gradient=0), [job])
+    ((_, trained),) = train(recipe_of(max_gradient=0), [job])
     steps = np.abs(learner.architecture.named(trained.weights)["linears.1.weight"][0])
     assert (steps == 0).mean() == pytest.approx(0.3, abs=0.02)
     assert steps.mean() == pytest.approx(0.5, rel=0.03)
@@ -164,7 +173,7 @@ def test_selection_keeps_the_best_cycle_and_stops(rows, early_stopping, chosen, 
     recipe, selection = recipe_of(cycles=6, patience=2, early_stopping=early_stopping), Selection()
     for cycle, loss in enumerate([0.9, 0.2, 0.7, 0.8, 0.9, 0.9], 1):
         selection.consider(np.full(1, cycle), Tally(rows, 0, loss * rows), recipe)
-        if selection.is_finished(recipe):
+        if not unfinished([selection], recipe):
             break
     assert (selection.cycle, selection.weights[0], len(selection.history)) == (chosen, chosen, ran)
 

@@ -24,8 +24,11 @@ class ByHand:
 
     def __init__(self, finished):
         self.schema, settings = finished.schema, finished.settings
-        start = finished.learner.architecture.first_weights(generator(settings.seed, "weights"))
-        self.start, self.model = torch.tensor(start), plain_module(finished.learner, start)
+        start, (learner,) = (
+            finished.blend.first_weights(generator(settings.seed, "weights")),
+            finished.blend.learners,
+        )
+        self.start, self.model = torch.tensor(start), plain_module(learner, start)
         self.holdings = [c.data for c in simulated_clients(load_tables(settings), settings)]
         self.sites = [self.rows(h.table, h.split(Holdout()).training) for h in self.holdings]
         self.sizes = torch.tensor([len(labels) for _, labels in self.sites])
@@ -84,8 +87,9 @@ def test_sequential_cycles_are_a_loop_over_the_sites(site_files, order):
 
 def test_test_rows_reach_neither_the_schema_nor_the_model(site_files):
     first = run(data=site_files, label="outcome", cycles=8)
-    for path, holding in zip(site_files, ByHand(first).holdings, strict=True):
-        table, rows = pd.read_csv(path), holding.split(Holdout()).test
+    clients = simulated_clients(load_tables(first.settings), first.settings)
+    for path, client in zip(site_files, clients, strict=True):
+        table, rows = pd.read_csv(path), client.data.split(Holdout()).test
         table.loc[rows, ["age", "ward", "outcome"]] = 10_000, "Mars", "ill"
         table.to_csv(path, index=False)
     second = run(data=site_files, label="outcome", cycles=8)

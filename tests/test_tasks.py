@@ -37,7 +37,7 @@ def trained(tmp_path, table, **settings):
     finished = run(data=[tmp_path / "all.csv"], site_column="site", **{"cycles": 20} | settings)
     clients = simulated_clients(load_tables(finished.settings), finished.settings)
     test = table.iloc[np.concatenate([client.data.split(Holdout()).test for client in clients])]
-    model = Model(finished.learner, finished.weights, finished.settings)
+    model = Model(finished.blend, finished.weights, finished.settings)
     return finished, test, model.predict_table(test)
 
 
@@ -118,7 +118,7 @@ def test_kaplan_meier_equals_scikit_survivals():
 
 def test_the_survival_loss_is_a_poisson_likelihood_and_predicts_its_curve(task_files):
     finished = run(data=task_files, cycles=1, horizon=100, **TASKS["survival"])
-    task, (table, *_) = finished.learner.task, load_tables(finished.settings).values()
+    task, (table, *_) = finished.blend.task, load_tables(finished.settings).values()
     rows = np.flatnonzero(table.amounts > 5)
     targets, _ = task.targets(table, rows)
     outputs = torch.full((task.intervals, len(rows)), 0.3, dtype=torch.double)

@@ -91,7 +91,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
                 SITE, pa.chunked_array([pd.array(np.asarray(sites), "string")]).cast(pa.string())
             )
         run = run_locally(load_tables(settings, cells), settings, lambda _: None)
-        self.model_ = Model(run.learner, run.weights, settings.part(Reading))
+        self.model_ = Model(run.blend, run.weights, settings.part(Reading))
         self.metrics_ = metrics(run)
         return self
 

@@ -12,9 +12,8 @@ import torch
 from fedapp import files
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
+from fedapp.learning.blend import Blend
 from fedapp.learning.cores import computing, spread
-from fedapp.learning.learner import Learner
-from fedapp.learning.network import MLP
 from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
 from fedapp.settings import Reading
@@ -33,14 +32,14 @@ NewRows = pd.DataFrame | str | Path
 class Model:
     """Its methods take a DataFrame or a file's path, and find the columns by their names."""
 
-    learner: Learner
+    blend: Blend
     weights: Array
     reading: Reading
     folder: Path | None = None
 
     @property
     def schema(self) -> Schema:
-        return self.learner.task.schema
+        return self.blend.task.schema
 
     @property
     def classes(self) -> list[str]:
@@ -54,7 +53,7 @@ class Model:
 
     def predict(self, rows: NewRows) -> Array:
         """Each row's class, number or risk, as the task has it. The shape is [rows]."""
-        columns = self.learner.task.columns(self.score(self._cells(rows)))
+        columns = self.blend.task.columns(self.score(self._cells(rows)))
         return np.asarray(next(iter(columns.values())))
 
     def predict_proba(self, rows: NewRows) -> Array:
@@ -67,11 +66,12 @@ class Model:
     def predict_table(self, rows: NewRows) -> pd.DataFrame:
         """The columns that `fedapp predict` writes, under the DataFrame's own index."""
         index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame(self.learner.task.columns(self.score(self._cells(rows))), index)
+        return pd.DataFrame(self.blend.task.columns(self.score(self._cells(rows))), index)
 
-    def to_torch(self) -> MLP:
-        """A copy of the network, from encoded inputs, [rows, inputs], to [rows, outputs]."""
-        return MLP(self.learner.architecture, torch.tensor(self.weights)).eval()
+    def to_torch(self) -> torch.nn.Module:
+        """A copy of the model, from encoded inputs, [rows, inputs], to [rows, outputs]."""
+        blend, weights = self.blend.used(self.weights)
+        return blend.module(weights).eval()
 
     def reading_with(self, **changes: Any) -> Self:
         """Lists of corrections add to the run's. Any other setting replaces it."""
@@ -94,18 +94,14 @@ class Model:
         cells = read_cells(source, self.reading)
         table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
         columns = {} if ids is None else {id_column: ids}
-        files.write(
-            target, csv_bytes(columns | self.learner.task.columns(self._predictions(table)))
-        )
+        files.write(target, csv_bytes(columns | self.blend.task.columns(self._predictions(table))))
         return table.rows, self._unseen(table)
 
     def _predictions(self, table: Table) -> dict[str, Array]:
-        encoder, learner = Encoder(self.schema), self.learner
+        encoder, blend = Encoder(self.schema), self.blend
 
         def block(rows: Array) -> dict[str, torch.Tensor]:
-            return learner.task.predictions(
-                learner.outputs(self.weights, encoder.encode(table, rows))
-            )
+            return blend.task.predictions(blend.outputs(self.weights, encoder.encode(table, rows)))
 
         with computing():
             blocks = np.array_split(np.arange(table.rows), table.rows // BLOCK_ROWS + 1)
@@ -130,5 +126,5 @@ class Model:
 
 def load(run: str | Path) -> Model:
     """The model in a run folder."""
-    learner, weights, settings = storing.load(Path(run))
-    return Model(learner, weights, settings.part(Reading), Path(run).absolute())
+    blend, weights, settings = storing.load(Path(run))
+    return Model(blend, weights, settings.part(Reading), Path(run).absolute())

@@ -23,7 +23,7 @@ OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 class _Predictions(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.task = model.to_torch(), model.learner.task
+        self.network, self.task = model.to_torch(), model.blend.task
 
     def forward(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         return self.task.predictions(self.network(inputs).mT)

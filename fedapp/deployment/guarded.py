@@ -38,6 +38,7 @@ from fedapp.federation.protocol import (
 from fedapp.federation.site.client import Noised, SiteClient
 from fedapp.federation.site.data import SiteData
 from fedapp.federation.site.work import OpenPlan, Work
+from fedapp.learning.visits import PROBE
 from fedapp.privacy import accounting
 from fedapp.privacy.audit import audit
 from fedapp.reports.run_report import site_report
@@ -101,7 +102,8 @@ class GuardedClient(SiteClient):
 
     def admit_call(self, call: Call, plan: Plan) -> None:
         request: Any = unpack(call.config[RECORD], Fitting if call.method == "fit" else Evaluation)
-        if isinstance(request, Train | Visit) and request.cycle > plan.recipe.cycles:
+        planned = range(PROBE if plan.members else 1, plan.recipe.cycles + 1)
+        if isinstance(request, Train | Visit) and request.cycle not in planned:
             raise RefusalError("The run asks for more cycles than it has planned.")
         keys = {}
         if MASKING in call.config and not isinstance(request, Visit):
@@ -152,15 +154,16 @@ class GuardedClient(SiteClient):
 
     def _write_copy(self, work: Work, weights: Array, request: Profile) -> None:
         """The site's own report has the exact results, even where they may not leave."""
-        plan, learner, test = work.plan, work.opened.learner, work.test
+        plan, blend, test = work.plan, work.opened.blend, work.test
         outputs = work.test_outputs(weights, request.alone, test)
-        own = sums.profile_sums(learner.task, outputs, test.targets, work.audit(weights, 1))
-        scores = {way: learner.task.scores(each, test.targets) for way, each in outputs.items()}
+        own = sums.profile_sums(blend.task, outputs, test.targets, work.audit(weights, 1))
+        scores = {way: blend.task.scores(each, test.targets) for way, each in outputs.items()}
         examination = Examination(scores, sums.verdict_of(own), {}, audit(own["audit"]))
         parts = (self.reading, plan.greeting.holdout, plan.greeting.privacy, plan.network)
-        settings = Settings(**{name: value for part in parts for name, value in vars(part).items()})
-        contents = storing.model_files(learner, weights, settings)
-        contents[run_folder.REPORT] = site_report(self.name, learner.task, examination).encode()
+        values = {name: value for part in parts for name, value in vars(part).items()}
+        settings = Settings(**values, blend=bool(plan.members))
+        contents = storing.model_files(blend, weights, settings)
+        contents[run_folder.REPORT] = site_report(self.name, blend.task, examination).encode()
         name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
         files.write_folder(folder := self.folder / "runs" / name, contents)
         log.info("A run has ended. The model and this site's report are in %s", folder)

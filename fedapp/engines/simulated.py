@@ -6,19 +6,22 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 from flwr.common import Config, Scalar
 
+from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed, suggestion
-from fedapp.federation.protocol import RECORD, Call, Greeting, Origin, Pool, Pooled
+from fedapp.federation.protocol import RECORD, Boost, Call, Greeting, Origin, Pool, Pooled
 from fedapp.federation.site.client import SiteClient
 from fedapp.federation.site.data import SiteData, read_table
-from fedapp.federation.site.work import OpenPlan
+from fedapp.federation.site.work import OpenPlan, Work
 from fedapp.learning.alone import OwnRows, train_alone
+from fedapp.learning.boosting import Boosting
 from fedapp.learning.rows import Rows
-from fedapp.randomness import generator
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Settings, Simulation
 from fedapp.tables.cells import Cells, frame_cells, stem
 from fedapp.tables.datasets import DATASETS
@@ -50,19 +53,33 @@ class SimulatedClient(SiteClient):
         whole = hold_out(table, np.arange(table.rows), greeting.holdout)
         return msgspec.structs.replace(summary, telltale=telltale_columns(table, whole.training))
 
-    def pool(self, call: Call, request: Pool) -> Pooled:
+    def pool(self, call: Call, request: Pool | Boost) -> Pooled:
         works = [site.prepare(call) for site in self.everyone]
-        opened = works[0].opened
-        rows = OwnRows(
-            _joined([work.training for work in works]),
-            _joined([work.validation for work in works]),
-            generator(opened.plan.greeting.holdout.seed, "alone", "pooled"),
-        )
-        (selection,) = train_alone(opened.learner, request.request, opened.first_weights(), [rows])
+        blend, seed = works[0].opened.blend, works[0].plan.greeting.holdout.seed
         # The same test rows as the federation's: not those of a site that withholds its scores.
         test = _joined([work.scorable(work.test) for work in works])
-        outputs = opened.learner.outputs(selection.weights, test.inputs)
-        return Pooled(opened.learner.task.scores(outputs, test.targets), selection.history)
+        if isinstance(request, Boost):
+            outputs = self._boosted(works) if test else np.empty((1, 0))
+            return Pooled(blend.task.scores(torch.from_numpy(outputs), test.targets), [])
+        training = _joined([work.training for work in works])
+        rows = OwnRows("pooled", training, _joined([work.validation for work in works]))
+        ((weights, history),) = train_alone(blend, request.request, seed, [rows])
+        return Pooled(blend.task.scores(blend.outputs(weights, test.inputs), test.targets), history)
+
+    def _boosted(self, works: list[Work]) -> Array:
+        """Trees take each column as it is, so the rows are encoded afresh and not expanded."""
+        opened, seen, test = works[0].opened, [], []
+        for site, work in zip(self.everyone, works, strict=True):
+            table, split = site.data.table, work.split
+            seen.append(opened.usable_rows(table, np.r_[split.training, split.validation]))
+            test += [opened.usable_rows(table, split.test)] if work.scorable(work.test) else []
+        training: Any = _joined(seen)
+        boosting = Boosting(
+            training.inputs,
+            concatenate([rows.inputs for rows in test]),
+            opened.plan.greeting.holdout.seed,
+        )
+        return opened.blend.task.boosted(boosting, training.targets)
 
 
 def _joined(parts: list[Rows]) -> Rows:

@@ -7,12 +7,14 @@
 | `fit`            | weights, `Train`       | `Share` of the update and of the validation sums    |
 | `fit`            | weights, `Visit`       | **its own weights, unmasked,** and `Visited`        |
 | `evaluate`       | weights, `Validate`    | `Share` of the validation sums                      |
+| `evaluate`       | weights, `Mix`         | `Share` of the sums that fit a blend's shares       |
 | `evaluate`       | weights, `Profile`     | `Share` of the test sums, and its own `Verdict`     |
 | `evaluate`       | weights, `Count`       | `Share` of the test labels' sums                    |
 | `get_properties` | `Unlock`               | `Seal`                                              |
 
 Each `fit` and `evaluate` also carries the `Plan`, and for a masked share a `Masking`. `sums.py`
-says what the shares hold. With differential privacy the summary and the weights are noised, no
+says what the shares hold. A blend's update has, after its weights, their mean squared gradients.
+With differential privacy the summary and the weights are noised, no
 validation score leaves, and the test sums are one noised `Tally`.
 
 A site keeps nothing between messages that it cannot work out again, so any of them can be sent
@@ -26,6 +28,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fedapp.arrays import Array
+from fedapp.learning.members import Member
 from fedapp.learning.recipe import Recipe
 from fedapp.learning.tasks.base import Scores, Sums, Tally
 from fedapp.settings import Holdout, Network, Privacy, Training
@@ -34,10 +37,13 @@ from fedapp.tables.summary import Summary
 
 # Keys in a Flower call's config or metrics.
 PLAN, GREETING, RECORD, MASKING = "plan", "greeting", "record", "masking"
+SQUARES = "squares"  # of a blend's gradients, which scale its steps
 FEWEST_MASKED = 3  # sites in a secure sum; of two, each could work out the other
 # A site has a file of its own, or its rows of a table with a site column, or a partition's share.
 Origin = Literal["file", "column", "partition"]
 Positive = Annotated[int, Meta(ge=1, le=10**12)]
+# The positions of a blend's members that have not stopped.
+Networks = tuple[Annotated[int, Meta(ge=0)], ...]
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,11 @@ class Plan(Struct, frozen=True):
     network: Network
     recipe: Recipe
     fingerprints: dict[str, bytes]
+    members: Annotated[tuple[Member, ...], Meta(max_length=16)] = ()  # in place of the network
+
+    def __post_init__(self) -> None:
+        if self.members and (self.greeting.privacy.dp_epsilon or not self.recipe.pace):
+            raise ValueError("a blend needs its pace, and cannot be trained privately")
 
 
 # Training
@@ -113,15 +124,17 @@ class Train(Struct, frozen=True, tag=True):
     """Add to the sum of the updates. The weights are the last cycle's model, so they can be scored
     in the same message."""
 
-    cycle: Positive
+    cycle: Annotated[int, Meta(ge=0)]  # a blend begins with 0, which only measures gradients
     validates: bool
     idle: tuple[str, ...] = ()  # sites that were not drawn for this cycle, and add zeros
+    networks: Networks = (0,)
 
 
 class Visit(Struct, frozen=True, tag=True):
     """Train, and send the weights as they are, for a strategy that needs each site's own."""
 
     cycle: Positive
+    networks: Networks = (0,)
 
 
 class Visited(Struct, frozen=True):
@@ -131,6 +144,12 @@ class Visited(Struct, frozen=True):
 
 class Validate(Struct, frozen=True, tag=True):
     """Score these weights on the validation rows."""
+
+    networks: Networks = (0,)
+
+
+class Mix(Struct, frozen=True, tag=True):
+    """Add up how a blend's validation loss changes with the shares that its weights end in."""
 
 
 # Testing
@@ -161,6 +180,10 @@ class Pool(Struct, frozen=True, tag=True):
     """Train on all sites' rows together. Only a simulation can."""
 
     request: Training
+
+
+class Boost(Struct, frozen=True, tag=True):
+    """The same with gradient-boosted trees."""
 
 
 class Pooled(Struct, frozen=True):
@@ -197,5 +220,5 @@ class Seal(Struct, frozen=True):
 
 # The requests that each of Flower's calls may carry.
 Fitting: Any = Train | Visit
-Evaluation: Any = Validate | Profile | Count | Pool
+Evaluation: Any = Validate | Mix | Profile | Count | Pool | Boost
 Question: Any = Identify | Unlock

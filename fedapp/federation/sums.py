@@ -4,7 +4,7 @@ A further sum is one more key in one of these functions. The server calls them o
 knows what to expect.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,15 +18,19 @@ from fedapp.privacy import rounding
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from fedapp.learning.blend import Blend
+    from fedapp.learning.training import Trained
+
+SQUARES_GAIN = 1024  # squared gradients are tiny, and travel multiplied by this
 UPDATE_STEPS = 2.0**24  # to a unit of weight times rows
 FRACTION_STEPS = 2.0**40  # to a unit, in the fraction of any other real number
 LARGEST = 2.0**52  # of a real number, so that those of 1,024 sites add up within 63 bits
 Outputs = Mapping[str, "Tensor"]  # of the federated model and, as a baseline, of the site's own
 
 
-def cycle_sums(validation: Tally, rows: int = 0) -> Sums:
-    """`rows` is the site's weight in the update that goes with them."""
-    return {"validation": tally_numbers(validation), "rows": np.array([rows])}
+def cycle_sums(validation: Sequence[Tally], rows: int = 0) -> Sums:
+    """With a tally for each network. `rows` is the site's weight in the update beside them."""
+    return {"validation": np.stack(list(map(tally_numbers, validation))), "rows": np.array([rows])}
 
 
 def profile_sums(
@@ -117,6 +121,33 @@ def decode(numbers: Array, like: Sums) -> Sums:
             values = values + fractions / FRACTION_STEPS
         sums[key] = values.reshape(blank.shape)
     return sums
+
+
+def update_of(networks: Sequence["Trained"]) -> Array:
+    """One vector: the networks' weights, and then any mean squared gradients."""
+    parts = [own.weights for own in networks]
+    parts += [own.squares * SQUARES_GAIN for own in networks if own.squares is not None]
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
+def update_size(blend: "Blend", networks: Sequence[int]) -> int:
+    weights = sum(blend.learners[network].architecture.size for network in networks)
+    return weights * (2 if blend.members else 1)
+
+
+def unpack_update(
+    blend: "Blend", networks: Sequence[int], update: Array, weights: Array
+) -> tuple[Array, Array | None]:
+    """The whole blend's weights and squares. Networks that have stopped keep the given weights."""
+    if not blend.members:
+        return update, None
+    wholes = weights.copy(), np.zeros_like(weights)
+    position = 0
+    for whole, gain in zip(wholes, (1, SQUARES_GAIN), strict=True):
+        for span in (blend.spans[network] for network in networks):
+            start, position = position, position + span.stop - span.start
+            whole[span] = update[start:position] / np.float32(gain)
+    return wholes[0], np.abs(wholes[1])
 
 
 def encode_update(weights: Array, rows: int, sites: int) -> Array:

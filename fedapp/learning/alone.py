@@ -4,54 +4,103 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from fedapp.arrays import Array
-from fedapp.learning.batches import shuffled_batches
-from fedapp.learning.learner import Learner
+from fedapp.learning import scaling
+from fedapp.learning.blend import Blend
+from fedapp.learning.members import least_prior
+from fedapp.learning.mixing import fit_shares, mixing_sums
 from fedapp.learning.optimizer import Stepping
-from fedapp.learning.recipe import for_one_site
-from fedapp.learning.rows import Rows
-from fedapp.learning.selection import Selection, run_cycles
+from fedapp.learning.recipe import Recipe, for_a_blend, for_one_site
+from fedapp.learning.rows import Rows, chunks
+from fedapp.learning.selection import Place, Selection, best_of_each_cycle, run_cycles
 from fedapp.learning.tasks.base import Tally
-from fedapp.learning.training import Job, train
+from fedapp.learning.training import Job, Trained, train
+from fedapp.learning.visits import PROBE, visit
+from fedapp.randomness import generator
 from fedapp.settings import Training
 
 
 @dataclass(frozen=True)
 class OwnRows:
+    name: str
     training: Rows
     validation: Rows
-    rng: np.random.Generator
 
 
 def train_alone(
-    learner: Learner, request: Training, start: Array, sites: Sequence[OwnRows]
-) -> list[Selection]:
-    recipes = [for_one_site(request, len(site.training)) for site in sites]
-    selections = [Selection() for _ in sites]
-    weights = [start] * len(sites)
-    memories: list[Tensor | None] = [None] * len(sites)
+    blend: Blend, request: Training, seed: int, sites: Sequence[OwnRows]
+) -> Iterator[tuple[Array, list[Tally]]]:
+    """Each site's model and its validation history. Only so many are under way as fit in memory."""
+    for span in chunks(len(sites), blend.size // 32 + 1):
+        yield from _Runs(blend, request, seed, sites[span]).finish()
 
-    def job(index: int) -> Job:
-        site, recipe, done = sites[index], recipes[index], len(selections[index].history)
-        rows = len(site.training)
-        schedule = shuffled_batches(rows, recipe.batch_size, recipe.local_epochs, site.rng)
-        stepping = Stepping(
-            recipe.rate_at(done + 1),
-            recipe.weight_decay,
-            memory=memories[index],
-            steps_before=done * len(schedule),
+
+def _recipe(blend: Blend, request: Training, site: OwnRows) -> Recipe:
+    if not blend.members:
+        return for_one_site(request, len(site.training))
+    prior = least_prior(blend.task, len(site.validation))
+    return for_a_blend(request, [len(site.training)], None, prior)
+
+
+class _Runs:
+    def __init__(self, blend: Blend, request: Training, seed: int, sites: Sequence[OwnRows]):
+        self.blend, self.sites = blend, sites
+        self.recipes = [_recipe(blend, request, site) for site in sites]
+        self.selections = [[Selection() for _ in blend.learners] for _ in sites]
+        self.places = list(np.ndindex(len(sites), len(blend.learners)))
+        self.rngs = {
+            (site, network): generator(seed, "alone", sites[site].name, *blend.names(network))
+            for site, network in self.places
+        }
+        start = blend.first_weights(generator(seed, "weights"))
+        self.states = {place: Trained(start[blend.spans[place[1]]]) for place in self.places}
+
+    def finish(self) -> Iterator[tuple[Array, list[Tally]]]:
+        if self.blend.members:
+            for place, probed in self._train(self.places, is_probe=True):
+                learner, start = self.blend.learners[place[1]], self.states[place].weights
+                assert probed.squares is not None
+                start = scaling.screened(learner, start, probed.weights, probed.squares)
+                self.states[place] = Trained(start, squares=probed.squares)
+        run_cycles(self._advance, self.selections, self.recipes)
+        for site, networks in zip(self.sites, self.selections, strict=True):
+            weights = np.concatenate([own.weights for own in networks])
+            yield self._with_shares(weights, site.validation), best_of_each_cycle(networks)
+
+    def _advance(self, places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
+        for place, trained in self._train(places):
+            before, squares = self.states[place].squares, trained.squares
+            if before is not None and squares is not None:
+                squares = scaling.smoothed(before, squares)
+            self.states[place] = Trained(trained.weights, trained.moments, squares)
+        for network, learner in enumerate(self.blend.learners):
+            alike = [place for place in places if place[1] == network]
+            weights = [self.states[place].weights for place in alike]
+            scores = learner.tallies(weights, [self.sites[site].validation for site, _ in alike])
+            yield from zip(alike, weights, scores, strict=True)
+
+    def _train(
+        self, places: Sequence[Place], is_probe: bool = False
+    ) -> Iterator[tuple[Place, Trained]]:
+        def job(place: Place) -> Job:
+            (site, network), state = place, self.states[place]
+            cycle = PROBE if is_probe else len(self.selections[site][network].history) + 1
+            inverse = None if state.squares is None else scaling.inverse_scales(state.squares)
+            return visit(
+                self.blend.learners[network], self.recipes[site], cycle, state.weights,
+                self.sites[site].training, self.rngs[place],
+                Stepping(moments=state.moments, inverse_scales=inverse),
+            )  # fmt: skip
+
+        for position, trained in train(self.recipes[0], list(map(job, places))):
+            yield places[position], trained
+
+    def _with_shares(self, weights: Array, rows: Rows) -> Array:
+        if not self.blend.members:
+            return weights
+        task, each = self.blend.task, self.blend.each_output(weights, rows.inputs)
+        shares = fit_shares(
+            task, self.blend.first_shares(), lambda _, at: mixing_sums(task, each, rows.targets, at)
         )
-        return Job(weights[index], site.training, schedule, stepping, site.rng)
-
-    def advance(unfinished: list[int]) -> Iterator[tuple[int, Array, Tally]]:
-        for position, trained in train(learner, recipes[0], [job(i) for i in unfinished]):
-            index = unfinished[position]
-            weights[index], memories[index] = trained.weights, trained.memory
-        current = [weights[index] for index in unfinished]
-        scores = learner.tallies(current, [sites[index].validation for index in unfinished])
-        return zip(unfinished, current, scores, strict=True)
-
-    run_cycles(advance, selections, recipes)
-    return selections
+        return np.concatenate([weights, shares], dtype=np.float32)

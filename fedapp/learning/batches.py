@@ -42,6 +42,14 @@ def shuffled_batches(rows: int, batch_size: int, epochs: int, rng: np.random.Gen
     return batches.reshape(-1, is_filled.shape[1])
 
 
+def drawn_batches(rows: int, steps: int, batch_size: int, rng: np.random.Generator) -> Array:
+    """So many steps, whatever the rows. No row comes twice before all have come once."""
+    size = min(batch_size, rows)
+    batches = np.full((steps, padded(size)), NO_ROW, np.int32)
+    batches[:, :size] = np.resize(rng.choice(rows, min(steps * size, rows), False), (steps, size))
+    return batches
+
+
 @lru_cache(maxsize=1024)
 def _even_places(rows: int, batch_size: int) -> Array:
     count = math.ceil(rows / batch_size)

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from fedapp.arrays import Array
 from fedapp.learning.batches import padded
-from fedapp.learning.network import MLP, Architecture
+from fedapp.learning.members import Member
+from fedapp.learning.network import MLP, Architecture, Front
 from fedapp.learning.rows import CHUNK_CELLS, Inputs, Rows, chunks
-from fedapp.learning.tasks import task_of
 from fedapp.learning.tasks.base import Tally, Task
 from fedapp.settings import Network
-from fedapp.tables.schema import Schema
+from fedapp.tables.encoding import plain_inputs
 
 SHORT_ROWS = 128
 
@@ -25,26 +25,28 @@ SHORT_ROWS = 128
 class Learner:
     task: Task
     architecture: Architecture
+    member: Member | None = None
     _stackable: dict[int, bool] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, schema: Schema, network: Network) -> Self:
-        task = task_of(schema)
-        return cls(task, Architecture(schema.inputs, network, *task.head(network)))
+    def of(cls, task: Task, network: Network) -> Self:
+        return cls(task, Architecture(task.schema.inputs, network, *task.head(network)))
 
-    def outputs(self, weights: Array, inputs: Inputs) -> Tensor:
-        """As [outputs, rows], in double precision."""
-        module = self._module([weights])
-        spans = chunks(len(inputs), self.architecture.width) or [slice(0)]
-        parts = [module.stacked(torch.from_numpy(inputs[span].T[None])) for span in spans]
-        return torch.cat(parts, 2)[0].double()
+    @classmethod
+    def of_member(cls, task: Task, member: Member) -> Self:
+        inputs, network = task.schema.inputs, member.network
+        front = Front(np.arange(inputs))
+        if member.is_plain:
+            numbers, codes = plain_inputs(task.schema)
+            front = Front(np.array(numbers + codes), len(numbers), member.waves)
+        return cls(task, Architecture(inputs, network, *task.head(network), front), member)
 
     def tallies(self, weights: Sequence[Array], rows: Sequence[Rows]) -> list[Tally]:
         """Each network's score on its rows. Short sets are padded, and scored in stacks."""
         found, short = [Tally()] * len(rows), defaultdict(list)
         for index, own in enumerate(rows):
             if len(own) > SHORT_ROWS:
-                outputs = self.outputs(weights[index], own.inputs)
+                outputs = outputs_of([self], [weights[index]], own.inputs)[0]
                 found[index] = self.task.tally(outputs, own.targets)
             elif len(own):
                 short[padded(len(own))].append(index)
@@ -74,7 +76,7 @@ class Learner:
                 outputs = module.stacked(torch.tensor(inputs[networks]).mT)
                 return [
                     outputs,
-                    *torch.autograd.grad(outputs.sin().sum(), list(module.parameters())),
+                    *torch.autograd.grad(outputs.sin().sum(), module.ordered_parameters),
                 ]
 
             with torch.enable_grad():
@@ -89,15 +91,26 @@ class Learner:
         targets = np.zeros((*shape, like.shape[1]), like.dtype)
         for own, own_inputs, own_targets in zip(rows, inputs.numpy(), targets, strict=True):
             own_inputs[: len(own)], own_targets[: len(own)] = own.inputs[:], own.targets
-        outputs = self._module(weights).stacked(inputs.mT).double()
+        outputs = self.module(weights).stacked(inputs.mT).double()
         values = self.task.gauge(outputs.numpy(), targets), self.task.row_losses(outputs, targets)
         return [
             Tally(len(own), float(gauges[: len(own)].sum()), float(losses[: len(own)].sum()))
             for own, gauges, losses in zip(rows, *values, strict=True)
         ]
 
-    def _module(self, weights: Sequence[Array]) -> MLP:
+    def module(self, weights: Sequence[Array]) -> MLP:
         distinct = weights[:1] if all(own is weights[0] for own in weights) else weights
         stack = torch.empty(len(distinct), padded(self.architecture.size))
         np.stack(distinct, out=stack.numpy()[:, : self.architecture.size])
         return MLP(self.architecture, stack.expand(len(weights), -1)).requires_grad_(False)
+
+
+def outputs_of(learners: Sequence[Learner], weights: Sequence[Array], inputs: Inputs) -> Tensor:
+    """As [networks, outputs, rows], in double precision. Rows are expanded once for all."""
+    modules = [learner.module([own]) for learner, own in zip(learners, weights, strict=True)]
+    width = max(learner.architecture.width for learner in learners)
+    pieces = []
+    for span in chunks(len(inputs), width) or [slice(0)]:
+        rows = torch.from_numpy(inputs[span].T[None])
+        pieces.append(torch.cat([module.stacked(rows) for module in modules]))
+    return torch.cat(pieces, 2).double()

@@ -1,4 +1,5 @@
-"""SGD and Adam, as `torch.optim` defines them, for a stack of flat weight vectors."""
+"""Steps for a stack of flat weight vectors: SGD and Adam, as `torch.optim` defines them, or
+scaled steps for a blend's member."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,16 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from fedapp.arrays import Array
+from fedapp.learning.learner import Learner
+from fedapp.learning.scaling import ScaledSteps
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What Adam knew at the end of the last visit."""
+
+    means_and_squares: Tensor
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -19,22 +30,32 @@ class Stepping:
     `proximal_mu / 2 * |w - start|^2` to the loss.
     """
 
-    rate: float
-    weight_decay: float
+    rate: float = 0.0
+    weight_decay: float = 0.0
     proximal_mu: float = 0.0
     correction: Array | None = None
-    memory: Tensor | None = None  # what Adam knew at the end of the last visit
-    steps_before: int = 0
+    moments: Moments | None = None
+    inverse_scales: Array | None = None  # a member takes plain steps until it has them
+
+    @property
+    def steps_before(self) -> int:
+        return self.moments.steps if self.moments else 0
 
 
 class Optimizer:
-    """Adam's networks must have one rate, and equally many steps behind them."""
+    """Except under plain SGD, the networks must have one rate and as many steps behind them."""
 
-    def __init__(self, kind: str, weights: Tensor, steppings: Sequence[Stepping]) -> None:
+    def __init__(
+        self, learner: Learner, kind: str, weights: Tensor, steppings: Sequence[Stepping]
+    ) -> None:
         def column(values: Sequence[float]) -> Tensor:
             return torch.tensor(values, dtype=torch.float32)[:, None]
 
-        self.weights, self.is_adam, first = weights, kind == "adam", steppings[0]
+        self.weights, first = weights, steppings[0]
+        inverses = [own.inverse_scales for own in steppings if own.inverse_scales is not None]
+        self.scaled = (
+            ScaledSteps(learner, first.rate, inverses, weights) if learner.member else None
+        )
         self.rate, self.rates = first.rate, column([own.rate for own in steppings])
         self.decay = self.pull = None
         if any(own.weight_decay or own.proximal_mu for own in steppings):
@@ -44,10 +65,10 @@ class Optimizer:
             for pull, own in zip(self.pull.numpy(), steppings, strict=True):
                 if own.correction is not None:
                     pull[: len(own.correction)] += own.correction
-        self.memory = torch.zeros(2 * self.is_adam, *weights.shape)
+        self.moments = torch.zeros(2, *weights.shape) if kind == "adam" else None
         for network, own in enumerate(steppings):
-            if own.memory is not None:
-                self.memory[:, network] = own.memory
+            if own.moments and self.moments is not None:
+                self.moments[:, network] = own.moments.means_and_squares
         self.steps = torch.tensor(float(first.steps_before))
 
     def stepper(self, gradients: Tensor) -> Callable[[], None]:
@@ -56,15 +77,20 @@ class Optimizer:
         weights, rates = self.weights[:count], self.rates[:count]
         decay, pull = (None if part is None else part[:count] for part in (self.decay, self.pull))
         descend: Callable[[], object] = partial(weights.addcmul_, gradients, rates, value=-1)
-        if self.is_adam:
-            means, squares = self.memory[:, :count]
+        if self.moments is not None:
+            means, squares = self.moments[:, :count]
             descend = partial(
                 adam, [weights], [gradients], [means], [squares], [], [self.steps],
                 lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,
                 fused=True, amsgrad=False, maximize=False,
             )  # fmt: skip
+        elif self.scaled and len(self.scaled.factors):
+            descend = self.scaled.descent(weights, gradients)
+        summed = self.scaled.squares[:count] if self.scaled else None
 
         def step() -> None:
+            if summed is not None:
+                summed.addcmul_(gradients, gradients)
             if decay is not None:
                 gradients.addcmul_(weights, decay)
             if pull is not None:

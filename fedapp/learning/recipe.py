@@ -8,12 +8,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct, structs
 
 from fedapp.settings import Coordination, Training
 
 BINNED_INPUTS = 512
+MOST_DECAY = 0.05
+BLEND_CYCLES, BLEND_MOMENTUM, MOST_ROWS_A_CYCLE = 80, 0.8, 60_000
+PRIVATE_STEPS = 12  # of a mean site in an epoch
+MOST_NOISE = 0.07  # that a private run leaves in each weight; more makes the model too sure
 Positive = Annotated[int, Meta(ge=1)]
+
+
+class Pace(Struct, frozen=True):
+    """How many steps a site takes, so that each row counts alike. In parallel all take the same
+    number, on batches that grow with their rows. In a chain, the steps grow with the rows."""
+
+    steps: Annotated[int, Meta(ge=1, le=100_000)]  # of each visit or, in a chain, of a whole cycle
+    sampled: Annotated[float, Meta(gt=0, le=1)]  # the share of the rows that a cycle needs
+    rows: Positive  # of all sites
+    is_chain: bool = False
+
+    def visit(self, rows: int, smallest_batch: int) -> tuple[int, int, float]:
+        """A site's steps, their batch size, and the factor on the rate that makes up for rounding.
+
+        >>> Pace(32, 1.0, 6400, is_chain=True).visit(500, 32)
+        (2, 256, 1.25)
+        """
+        exact = self.steps * (min(rows / self.rows, 1) if self.is_chain else 1)
+        steps = max(round(exact), 1)
+        return (
+            steps,
+            max(32 * round(rows * self.sampled / steps / 32), smallest_batch),
+            exact / steps,
+        )
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -31,11 +60,41 @@ class Recipe(Struct, frozen=True, kw_only=True):
     early_stopping: bool
     patience: Positive
     server_momentum: float = 0.0
+    pace: Pace | None = None  # in place of epochs of one batch size
 
     def rate_at(self, cycle: int) -> float:
         if self.decay == "none":
             return self.learning_rate
         return self.learning_rate * (1 + math.cos(math.pi * (cycle - 1) / self.cycles)) / 2
+
+
+def for_a_blend(
+    request: Training, site_rows: Sequence[int], momentum: float | None, prior: float
+) -> Recipe:
+    """`momentum` is the server's in parallel learning, and None in a chain or at one site.
+    The recipe's rate is a factor on each member's own."""
+    rows, sites = sum(site_rows), len(site_rows)
+    sampled = min(MOST_ROWS_A_CYCLE / rows, 0.75)
+    # Each visit has a price of its own, so very many sites get fewer cycles.
+    if momentum is None:
+        cycles = _within(BLEND_CYCLES * math.sqrt(16 / sites), 30, BLEND_CYCLES)
+        pace, batch_size = Pace(_within(rows / 32, 2, 16), sampled, rows, is_chain=True), 32
+        rate = 1.3 * BLEND_CYCLES / cycles
+    else:
+        cycles = _within(BLEND_CYCLES * math.sqrt(32 / sites), 50, BLEND_CYCLES)
+        # Many small sites need few steps each, as their mean has little noise.
+        steps = _within(min(rows / sites / 16, max(48 / sites, rows / sites / 64)), 3, 6)
+        pace, batch_size = Pace(steps, sampled, rows), 32 * _within(16 / sites, 1, 4)
+        rate = (10 / steps) ** 0.8 * ((1 - momentum) / (1 - BLEND_MOMENTUM)) ** 0.6
+    cycles = request.cycles or cycles
+    chosen: dict[str, Any] = {
+        "cycles": cycles,
+        "batch_size": batch_size,
+        "learning_rate": round(rate, 2),
+        "weight_decay": min(prior / rows, MOST_DECAY),
+        "patience": request.patience or max(round(0.4 * cycles), 20),
+    }
+    return Recipe(**vars(request) | chosen, server_momentum=momentum or 0.0, pace=pace)
 
 
 def for_one_site(request: Training, rows: int) -> Recipe:
@@ -81,7 +140,7 @@ def for_parallel(
         # The mean of n sites has 1/n of one's noise, and so bears a higher rate.
         rate = float(f"{min(matching, 0.04 * math.sqrt(sites), 0.5):.2g}")
     request = replace(request, batch_size=batch_size, cycles=cycles, learning_rate=rate)
-    return structs.replace(for_one_site(request, rows), server_momentum=momentum)
+    return structs.replace(for_one_site(request, rows), server_momentum=momentum * has_momentum)
 
 
 def made_private(
@@ -89,7 +148,8 @@ def made_private(
 ) -> Training:
     """Each step adds noise of one size, so DP-SGD takes few steps, on large batches. Clipping
     skews the probabilities, which makes the loss a poor judge of the cycles."""
-    batch_size = request.batch_size or _within(sum(site_rows) / len(site_rows) / 12, 32, 8192)
+    mean_rows = sum(site_rows) / len(site_rows)
+    batch_size = request.batch_size or _within(mean_rows / PRIVATE_STEPS, 32, 8192)
     # With the server's momentum, a sharply curved loss would swing at the full rate.
     rate = (0.25 if is_sequential else 0.5 / curvature) * min(math.sqrt(batch_size / 400), 1)
     return replace(
@@ -100,6 +160,24 @@ def made_private(
         or (round(rate, 3) if request.optimizer == "sgd" else 0.005),
         early_stopping=False,
     )
+
+
+def with_little_noise(
+    recipe: Recipe, request: Training, site_rows: Sequence[int], is_chain: bool, noise: float
+) -> Recipe:
+    """A private recipe, where the request leaves room. `noise` is what a site would add to one
+    sum of clipped gradients, if that took its whole budget."""
+    rows, sites = sum(site_rows), len(site_rows)
+    steps = math.ceil(rows / sites / recipe.batch_size) * (sites if is_chain else 1)
+    if not request.batch_size:
+        recipe = structs.replace(recipe, pace=Pace(steps, 1.0, rows, is_chain))
+    if request.learning_rate or request.optimizer != "sgd":
+        return recipe
+    rates = np.array([recipe.rate_at(cycle + 1) for cycle in range(recipe.cycles)])
+    way = np.sqrt(np.mean(rates**2)) * recipe.cycles * recipe.local_epochs * steps
+    left = way / (1 - recipe.server_momentum) * noise * math.sqrt(sites) / rows
+    rate = recipe.learning_rate * min(MOST_NOISE / left, 1)
+    return structs.replace(recipe, learning_rate=float(f"{rate:.2g}"))
 
 
 def default_bins(rows: int, columns: int) -> int:

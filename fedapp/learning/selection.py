@@ -1,7 +1,8 @@
-"""The one cycle loop: it keeps each model's best cycle, and stops it, by validation rows alone."""
+"""The one cycle loop: validation rows alone say which cycle a network keeps, and when it stops."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 from msgspec import Struct, field
@@ -12,13 +13,15 @@ from fedapp.learning.recipe import Recipe
 from fedapp.learning.tasks.base import Tally
 
 FEWEST_ROWS = 20  # with fewer validation rows the choice would be chance, so the last cycle is kept
-# Takes the positions of the unfinished models, and gives each one's next weights and their score.
-Advance = Callable[[list[int]], Iterable[tuple[int, Array, Tally]]]
+FAR_BEHIND = 2.0  # times the best loss in a blend, once a quarter of the cycles has passed
+Place = tuple[int, int]  # which model, and which of its networks
+# Takes the places of the unfinished networks, and gives each one's next weights and their score.
+Advance = Callable[[list[Place]], Iterable[tuple[Place, Array, Tally]]]
 
 
 class DivergedError(RefusalError):
-    def __init__(self) -> None:
-        super().__init__("The loss became NaN or infinite. Lower --learning-rate.")
+    def __init__(self, text: str = "The loss became NaN or infinite. Lower --learning-rate."):
+        super().__init__(text)  # an argument, so that it can be sent from a worker process
 
 
 class Selection(Struct):
@@ -37,15 +40,41 @@ class Selection(Struct):
         if not (is_judged and score.loss > best.loss):
             self.cycle, self.weights = len(self.history), weights.copy()
 
-    def is_finished(self, recipe: Recipe) -> bool:
-        cycles = len(self.history)
-        return cycles >= recipe.cycles or cycles - self.cycle >= recipe.patience
+    @property
+    def best_loss(self) -> float:
+        best = self.history[self.cycle - 1]
+        return best.loss / best.rows if best.rows >= FEWEST_ROWS else math.nan
+
+
+def unfinished(networks: Sequence[Selection], recipe: Recipe) -> list[int]:
+    """Among one model's networks. One that has stopped stays so."""
+    cycles = max(len(own.history) for own in networks)
+    limit = math.inf
+    if recipe.early_stopping and cycles >= max(recipe.cycles / 4, 10):
+        lowest = min(own.best_loss for own in networks)
+        limit = FAR_BEHIND * lowest if lowest > 0 else limit
+    return [
+        index
+        for index, own in enumerate(networks)
+        if len(own.history) == cycles < recipe.cycles
+        and cycles - own.cycle < recipe.patience
+        and not (cycles and own.best_loss > limit)
+    ]
+
+
+def best_of_each_cycle(networks: Sequence[Selection]) -> list[Tally]:
+    cycles = zip_longest(*(own.history for own in networks))
+    return [min(filter(None, scores), key=lambda score: score.loss) for scores in cycles]
 
 
 def run_cycles(
-    advance: Advance, selections: Sequence[Selection], recipes: Sequence[Recipe]
+    advance: Advance, models: Sequence[Sequence[Selection]], recipes: Sequence[Recipe]
 ) -> None:
     """A federation is one model. The baselines are one for each site, side by side."""
-    while unfinished := [i for i, own in enumerate(selections) if not own.is_finished(recipes[i])]:
-        for index, weights, score in advance(unfinished):
-            selections[index].consider(weights, score, recipes[index])
+    while places := [
+        (model, network)
+        for model, networks in enumerate(models)
+        for network in unfinished(networks, recipes[model])
+    ]:
+        for (model, network), weights, score in advance(places):
+            models[model][network].consider(weights, score, recipes[model])

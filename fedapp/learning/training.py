@@ -15,9 +15,10 @@ from fedapp.learning.batches import Batch, padded, stacked_batches
 from fedapp.learning.cores import cores, spread
 from fedapp.learning.learner import Learner
 from fedapp.learning.network import MLP, Trace
-from fedapp.learning.optimizer import Optimizer, Stepping
+from fedapp.learning.optimizer import Moments, Optimizer, Stepping
 from fedapp.learning.recipe import Recipe
 from fedapp.learning.rows import Rows
+from fedapp.settings import Network
 
 # A stack's weights and activations. Smaller ones are not worth a thread, and larger ones fall out
 # of the cache.
@@ -34,6 +35,7 @@ class Gradients(Protocol):
 class Job:
     """One network's visit to one site's rows."""
 
+    learner: Learner
     weights: Array
     rows: Rows
     schedule: Array  # the rows of each step
@@ -45,82 +47,106 @@ class Job:
 @dataclass(frozen=True)
 class Trained:
     weights: Array
-    memory: Tensor
+    moments: Moments | None = None  # Adam's
+    squares: Array | None = None  # a member's mean squared gradients
 
 
-def train(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> Iterator[tuple[int, Trained]]:
+def train(recipe: Recipe, jobs: Sequence[Job]) -> Iterator[tuple[int, Trained]]:
     """Each job's position and result, in any order. No bit depends on which are stacked."""
 
     def work(stack: list[int]) -> list[Trained]:
-        return _train_stack(learner, recipe, [jobs[index] for index in stack])
+        return _train_stack(recipe, [jobs[index] for index in stack])
 
-    stacks = _stacks(learner, recipe, jobs)
+    stacks = _stacks(recipe, jobs)
     for stack, results in zip(stacks, spread(work, stacks), strict=True):
         yield from zip(stack, results, strict=True)
 
 
-def _stacks(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
-    """Jobs with batches of one shape go together, the longest first."""
+def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
+    """Jobs with networks and batches of one shape go together, the longest first."""
     alike = defaultdict(list)
     for index in sorted(range(len(jobs)), key=lambda index: -len(jobs[index].schedule)):
         job = jobs[index]
-        adams = (job.stepping.rate, job.stepping.steps_before) if recipe.optimizer == "adam" else ()
-        alike[job.schedule.shape[1], adams, job.private and index].append(index)
+        is_plain = recipe.optimizer == "sgd" and not job.learner.member
+        pace = () if is_plain else (job.stepping.rate, job.stepping.steps_before)
+        alike[id(job.learner), job.schedule.shape[1], pace, job.private and index].append(index)
     stacks = []
-    for (places, *_), members in alike.items():
+    for group in alike.values():
+        learner, places = jobs[group[0]].learner, jobs[group[0]].schedule.shape[1]
         cells = learner.architecture.size + places * learner.architecture.width
-        cells *= len(members)
-        count = max(math.ceil(cells / LARGEST_STACK), min(cores(), cells // SMALLEST_STACK))
-        count = min(count + -count % cores() * (count > 1), len(members))  # so that none idles
-        count = count if count == len(members) or learner.can_stack(places) else len(members)
-        stacks += [members[first::count] for first in range(count)]
+        cells *= len(group)
+        idle_cores = cores() if len(alike) == 1 else 1
+        count = max(math.ceil(cells / LARGEST_STACK), min(idle_cores, cells // SMALLEST_STACK))
+        count = min(count + -count % idle_cores * (count > 1), len(group))
+        count = count if count == len(group) or learner.can_stack(places) else len(group)
+        stacks += [group[first::count] for first in range(count)]
     return stacks
 
 
-def _train_stack(learner: Learner, recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
-    architecture, private = learner.architecture, jobs[0].private
+def _train_stack(recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
+    learner, private = jobs[0].learner, jobs[0].private
+    architecture, member = learner.architecture, learner.member
     weights = torch.empty(len(jobs), padded(architecture.size))
     weights[:, architecture.size :] = 0
     flat = weights.numpy()[:, : architecture.size]
     for row, job in zip(flat, jobs, strict=True):
         row[:] = job.weights
-    optimizer = Optimizer(recipe.optimizer, weights, [job.stepping for job in jobs])
+    optimizer = Optimizer(learner, recipe.optimizer, weights, [job.stepping for job in jobs])
     rows, schedules = [job.rows for job in jobs], [job.schedule for job in jobs]
     networks = 0
     for batch in stacked_batches(rows, schedules, architecture.inputs):
         if networks != len(batch.inputs):
             networks = len(batch.inputs)
             model = MLP(architecture, weights[:networks])
-            parameters = list(model.parameters())
             gradients = torch.empty_like(weights[:networks])
             step = optimizer.stepper(gradients)
             padding = torch.zeros(networks, weights.shape[1] - architecture.size)
         trace: Trace | None = [] if private else None
-        outputs = model.stacked(batch.inputs, _dropout(learner, jobs, batch), trace)
+        if member and member.input_dropout:  # the batch is this stack's own copy
+            cells = batch.inputs.mT
+            cells *= _kept(jobs[:networks], cells.shape[1:], member.input_dropout)
+        outputs = model.stacked(batch.inputs, _dropout(architecture.network, jobs, batch), trace)
         losses = learner.task.loss(outputs, batch.targets)
+        if member and member.output_decay:
+            losses = losses.add(outputs.square().mean(1, keepdim=True), alpha=member.output_decay)
         if private and trace:
             private(losses, trace, batch.shares, gradients)
         else:
-            parts = torch.autograd.grad((losses * batch.shares).sum(), parameters)
+            parts = torch.autograd.grad((losses * batch.shares).sum(), model.ordered_parameters)
             torch.cat([*(part.flatten(1) for part in parts), padding], 1, out=gradients)
             _shorten(gradients, recipe.max_gradient)
         step()
-    return list(map(Trained, flat, optimizer.memory.unbind(1)))
+    return [_result(optimizer, network, job, flat[network]) for network, job in enumerate(jobs)]
+
+
+def _result(optimizer: Optimizer, network: int, job: Job, weights: Array) -> Trained:
+    moments, squares, steps = None, None, len(job.schedule)
+    if optimizer.moments is not None:
+        moments = Moments(optimizer.moments[:, network], job.stepping.steps_before + steps)
+    if optimizer.scaled:
+        squares = optimizer.scaled.finish(network, weights, steps)
+    return Trained(weights, moments, squares)
 
 
 def _shorten(gradients: Tensor, longest: float) -> None:
     if longest:
         lengths = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
-        gradients.div_(lengths.div_(longest).clamp_(min=1))
+        if any(length > longest for (length,) in lengths.tolist()):
+            gradients.div_(lengths.div_(longest).clamp_(min=1))
 
 
-def _dropout(learner: Learner, jobs: Sequence[Job], batch: Batch) -> Sequence[Tensor]:
-    """For each hidden layer, the factor on each unit and row. Each job draws its own."""
-    network, (networks, _, places) = learner.architecture.network, batch.inputs.shape
+def _dropout(network: Network, jobs: Sequence[Job], batch: Batch) -> Sequence[Tensor]:
+    """For each hidden layer, the factor on each unit and row."""
     if not network.dropout:
         return ()
-    words = sum(network.hidden) * places // 4  # each is four draws of 16 bits
-    draws = np.stack([job.rng.bit_generator.random_raw(words) for job in jobs[:networks]])
-    is_kept = draws.view(np.uint16) >= round(network.dropout * 65535)
-    factors = torch.from_numpy(is_kept * np.float32(1 / (1 - network.dropout)))
-    return torch.split(factors.view(networks, -1, places), list(network.hidden), 1)
+    networks, _, places = batch.inputs.shape
+    factors = _kept(jobs[:networks], (sum(network.hidden), places), network.dropout)
+    return torch.split(factors, list(network.hidden), 1)
+
+
+def _kept(jobs: Sequence[Job], shape: Sequence[int], dropout: float) -> Tensor:
+    """Dropout's factors, as [jobs, *shape]. Each job draws its own."""
+    words = math.prod(shape) // 4  # each is four draws of 16 bits
+    draws = np.stack([job.rng.bit_generator.random_raw(words) for job in jobs])
+    is_kept = draws.view(np.uint16) >= round(dropout * 65535)
+    return torch.from_numpy(is_kept * np.float32(1 / (1 - dropout))).view(len(jobs), *shape)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from fedapp.arrays import Array
 from fedapp.learning.batches import NO_ROW, padded
-from fedapp.learning.network import Architecture, Trace
+from fedapp.learning.learner import Learner
+from fedapp.learning.network import Trace
 from fedapp.learning.recipe import Recipe
 from fedapp.learning.tasks.base import Tally, Task
 from fedapp.privacy.accounting import training_noise, whole_budget_noise
@@ -24,21 +25,23 @@ LARGEST_LOSS = 5.0  # of one test row, in a noised score
 class PrivateSteps:
     """All of it follows from public numbers: the settings, and the site's count of rows."""
 
-    architecture: Architecture
+    learner: Learner
     rate: float
     steps: int  # in a visit
-    expected_batch: float
+    expected_batch: float  # or more, where a chain's site has too few rows for a whole step
     clip: float
     noise: float
     rng: np.random.Generator
 
     @classmethod
-    def plan(cls, architecture: Architecture, rows: int, recipe: Recipe, privacy: Privacy) -> Self:
-        per_epoch = math.ceil(rows / recipe.batch_size)
+    def plan(cls, learner: Learner, rows: int, recipe: Recipe, privacy: Privacy) -> Self:
+        per_epoch, weight = math.ceil(rows / recipe.batch_size), 1.0
+        if recipe.pace:
+            per_epoch, _, weight = recipe.pace.visit(rows, 1)
         rate, steps = 1 / per_epoch, per_epoch * recipe.local_epochs
         noise = training_noise(privacy, rate, steps * recipe.cycles)
         return cls(
-            architecture, rate, steps, rows * rate, privacy.dp_clip, noise, secret_generator()
+            learner, rate, steps, rows * rate / weight, privacy.dp_clip, noise, secret_generator()
         )
 
     def schedule(self, rows: int) -> Array:
@@ -58,7 +61,7 @@ class PrivateSteps:
         """
         inputs, outputs = zip(*trace, strict=True)
         errors = torch.autograd.grad(losses.sum(), outputs)
-        shapes = list(self.architecture.shapes.values())[::2]
+        shapes = list(self.learner.architecture.shapes.values())[::2]
         layers = [
             # A unit that feeds several outputs has the sum of their errors.
             (
@@ -72,12 +75,17 @@ class PrivateSteps:
         assert isinstance(squares, Tensor)
         # Weights from the server could make one row overflow, and so stand out from any noise.
         is_used = squares.isfinite() & (shares[0, 0] > 0)
-        shrink = (self.clip / squares.sqrt()).clamp(max=1).where(is_used, 0)
+        # Were all rows cut to one length, a badly predicted row would count for no more than a
+        # good one, and the model would grow far too sure. So a row's limit follows its error.
+        largest = self.learner.task.largest_error(self.learner.architecture.network)
+        error = _squares(errors[-1][0]).sqrt() / largest
+        limit = self.clip * error.clamp(max=1)
+        shrink = (limit / squares.sqrt()).clamp(max=1).where(is_used & (squares > 0), 0)
         parts = []
         for value, unit, bias in layers:
             parts.append((_shrunk(unit, shrink) @ value.nan_to_num(0, 0, 0).T).flatten())
             parts.append(_shrunk(bias, shrink).sum(1))
-        size = self.architecture.size
+        size = self.learner.architecture.size
         noise = torch.from_numpy(self.rng.standard_normal(size, np.float32))
         out[0, size:] = 0
         torch.add(torch.cat(parts), noise, alpha=self.noise * self.clip, out=out[0, :size])

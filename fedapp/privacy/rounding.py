@@ -6,7 +6,9 @@ which is one number with fifty bits, they could work out which it was.
 
 import math
 
-from fedapp.learning.tasks.base import Tally, Task
+import numpy as np
+
+from fedapp.learning.tasks.base import Sums, Tally, Task
 
 
 def for_a_sum(tally: Tally, task: Task, min_count: int) -> Tally:
@@ -14,6 +16,18 @@ def for_a_sum(tally: Tally, task: Task, min_count: int) -> Tally:
     if min_count == 1:
         return tally
     return Tally(tally.rows, task.blurred_gauge(tally, min_count), float(f"{tally.loss:.4g}"))
+
+
+def all_for_a_sum(sums: Sums, min_count: int) -> Sums:
+    """The same for any real numbers.
+
+    >>> all_for_a_sum({"gradient": np.array([-12.3456, 0.0])}, 5)["gradient"].tolist()
+    [-12.35, 0.0]
+    """
+    if min_count == 1:
+        return sums
+    rounded = np.vectorize(lambda value: float(f"{value:.4g}"))
+    return {key: rounded(own) if own.dtype.kind == "f" else own for key, own in sums.items()}
 
 
 def step_for(total: float, rows: int) -> float:

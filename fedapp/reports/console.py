@@ -12,7 +12,12 @@ from rich.table import Table
 from fedapp.errors import printable
 from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
 
-WAYS = {"federated": "federated", "pooled": "pooled", "alone": "each site alone"}
+WAYS = {
+    "federated": "federated",
+    "pooled": "pooled",
+    "boosting": "pooled boosting",
+    "alone": "each site alone",
+}
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -13,7 +13,7 @@ from fedapp.tables.values import category_key
 
 
 def run_report(run: Run) -> str:
-    task, scores, examination = run.learner.task, run.scores(), run.examination
+    task, scores, examination = run.blend.task, run.scores(), run.examination
     comparisons = {name: Comparison.of(verdict) for name, verdict in examination.verdicts.items()}
     return render(
         "run",
@@ -49,7 +49,7 @@ def _scored(
 
 
 def _learning_curves(run: Run) -> Iterator[Chart]:
-    means = run.learner.task.tally_metrics
+    means = run.blend.task.tally_metrics
     histories = {"federated": run.history, "pooled": run.pooled.history if run.pooled else []}
     for key in list(means(Tally(1)))[:2]:
         lines = [

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,9 @@ class Checkpoint(msgspec.Struct):
     cycle: int = 0  # the last one trained
     parameters: bytes = b""
     strategy: dict[str, Any] = {}
-    selection: Selection = msgspec.field(default_factory=Selection)
+    judged: np.ndarray | None = None  # the cycle's model, where that is not the parameters
+    squares: np.ndarray | None = None  # a blend's mean squared gradients
+    selections: list[Selection] = []  # one for each network
     traffic: dict[str, Traffic] = {}
     missed: dict[str, list[int]] = {}
     sums: dict[str, Collected] = {}  # the masked ones since that cycle
@@ -103,8 +106,10 @@ def _read(path: Path) -> Checkpoint:
     remedy = "Start afresh with --overwrite."
     fields = records.read(path, FORMAT, remedy, syntax=msgspec.msgpack)
     try:
-        return unpack(fields["state"] if fields["format"] > 1 else pack(fields), Checkpoint)
-    except ValueError:
+        if fields["format"] == 1:
+            return unpack(pack(fields | {"selections": [fields["selection"]]}), Checkpoint)
+        return unpack(fields["state"], Checkpoint)
+    except (ValueError, KeyError):
         raise records.DamagedError(f"{path} is damaged. {remedy}") from None
 
 
@@ -118,7 +123,10 @@ def checkpoints_beside(folder: Path, patience: float) -> Iterator[Checkpoints]:
 
 
 def changes(before: Settings, now: Settings) -> list[str]:
-    old, new = before.flat(), now.flat()
+    """A run of one network goes on as one, whether or not it is told so again."""
+    if before.blend and not now.blend:
+        return ["blend = True"]
+    old, new = before.flat(), replace(now, blend=before.blend).flat()
     return [
         f"{key} = {old[key]!r}" for key in old if key not in FREE_TO_CHANGE and old[key] != new[key]
     ]

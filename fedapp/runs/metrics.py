@@ -10,7 +10,7 @@ from fedapp.version import __version__
 
 
 def metrics(run: Run) -> dict[str, Any]:
-    task, audit = run.learner.task, run.examination.audit
+    task, audit = run.blend.task, run.examination.audit
     # A simulation's have no secret key, so they would let guesses at a private row be tested.
     fingerprints = {} if run.are_simulated and run.settings.dp_epsilon else run.plan.fingerprints
     return {
@@ -20,6 +20,7 @@ def metrics(run: Run) -> dict[str, Any]:
         "strategy": run.settings.strategy,
         "chosen-settings": run.choices(),
         "chosen-cycle": run.cycle,
+        "members": run.members(),
         "test": {way: _tested(task, scores) for way, scores in run.scores().items()},
         "history": _curve(task, run.history),
         "pooled-history": _curve(task, run.pooled.history if run.pooled else []),
@@ -41,7 +42,7 @@ def _site(run: Run, name: str) -> dict[str, Any]:
     summary, verdict, task = (
         run.summaries[name],
         run.examination.verdicts.get(name),
-        run.learner.task,
+        run.blend.task,
     )
     tallies = {"federated": verdict.federated, "alone": verdict.alone} if verdict else {}
     return {

@@ -16,6 +16,7 @@ from fedapp.tables.values import MAYBE_MISSING, MISSING, category_key
 
 LARGEST = 1e6  # of a standardised number, so that float32 can hold it
 RAREST = 0.003
+MOST_PLAIN_VALUES = 128
 FARTHEST = 8.0  # in standard deviations; one typing error must not swamp a step
 
 
@@ -91,6 +92,20 @@ class Features:
             return lines
         matches = self.codes[rows].take(encoder.code_source, axis=1) == encoder.code
         return np.concatenate([lines, matches], axis=1, dtype=np.float32)
+
+
+def plain_inputs(schema: Schema) -> tuple[list[int], list[int]]:
+    """Positions among the inputs: one for each number, and those of the codes, without categories
+    that have very many values."""
+    numbers, codes, position = [], list[int](), 0
+    for number in schema.numbers:
+        numbers.append(position)
+        position += number.is_standardised + len(number.centres)
+    for category in schema.categories:
+        if len(category.values) <= MOST_PLAIN_VALUES:
+            codes += range(position, position + len(category.values))
+        position += len(category.values)
+    return numbers, [*codes, *range(position, schema.inputs)]
 
 
 def concatenate(parts: Sequence[Any]) -> Any:

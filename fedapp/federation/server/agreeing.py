@@ -11,7 +11,10 @@ from fedapp.federation.protocol import FEWEST_MASKED, Greeting, Introduction, Pl
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.strategy import strategy_named
 from fedapp.learning import recipe as recipes
-from fedapp.learning.tasks import TASKS
+from fedapp.learning.members import least_prior, members_for
+from fedapp.learning.selection import Selection
+from fedapp.learning.tasks import TASKS, task_of
+from fedapp.privacy.accounting import whole_budget_noise
 from fedapp.runs.checkpoint import Checkpoint
 from fedapp.settings import Holdout, Network, Privacy, Settings, Training
 from fedapp.tables.cells import key
@@ -27,14 +30,22 @@ def agree(sites: Sites, settings: Settings) -> Checkpoint:
     greeting = _greeting(settings, len(sites.names))
     introductions = sites.introduce(greeting)
     summaries = {site.name: site.summary for site in introductions}
+    schema, needs_sgd = (
+        _schema(introductions, settings),
+        strategy_named(settings.strategy).needs_sgd,
+    )
+    blends = settings.blend and not (settings.dp_epsilon or needs_sgd)
     plan = Plan(
         greeting,
-        _schema(introductions, settings),
+        schema,
         settings.part(Network),
-        _recipe(settings, summaries),
+        _blends_recipe(settings, introductions, schema) if blends else _recipe(settings, summaries),
         {site.name: site.fingerprint for site in introductions},
+        members_for(schema) if blends else (),
     )
-    return Checkpoint(settings.flat(), introductions, pack(plan))
+    selections = [Selection() for _ in plan.members or [plan.network]]
+    stored = replace(settings, blend=blends).flat()
+    return Checkpoint(stored, introductions, pack(plan), selections=selections)
 
 
 def agree_to_resume(sites: Sites, settings: Settings, stored: Checkpoint) -> Checkpoint:
@@ -92,15 +103,33 @@ def _greeting(settings: Settings, sites: int) -> Greeting:
     )
 
 
+def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema) -> recipes.Recipe:
+    kind, momentum = strategy_named(settings.strategy), settings.server_momentum
+    momentum = (recipes.BLEND_MOMENTUM if momentum < 0 else momentum) * kind.has_momentum
+    fewest = 1 if sites[0].origin == "partition" else settings.min_count
+    held = (site.summary.validation_rows for site in sites)
+    return recipes.for_a_blend(
+        settings.part(Training),
+        [site.summary.training_rows for site in sites],
+        None if kind.is_sequential else momentum,
+        least_prior(task_of(schema), sum(rows for rows in held if rows >= fewest)),
+    )
+
+
 def _recipe(settings: Settings, summaries: Summaries) -> recipes.Recipe:
-    request, kind = settings.part(Training), strategy_named(settings.strategy)
-    rows = [summary.training_rows for summary in summaries.values()]
+    asked, kind = settings.part(Training), strategy_named(settings.strategy)
+    request, rows = asked, [summary.training_rows for summary in summaries.values()]
     if settings.dp_epsilon:
         task = TASKS[next(iter(summaries.values())).task]
-        request = recipes.made_private(request, rows, kind.is_sequential, task.CURVATURE)
+        request = recipes.made_private(asked, rows, kind.is_sequential, task.CURVATURE)
     if kind.is_sequential:
-        return recipes.for_a_chain(request, rows)
-    return recipes.for_parallel(request, settings, rows, kind.has_momentum)
+        recipe = recipes.for_a_chain(request, rows)
+    else:
+        recipe = recipes.for_parallel(request, settings, rows, kind.has_momentum)
+    if not settings.dp_epsilon:
+        return recipe
+    noise = whole_budget_noise(settings.part(Privacy)) * settings.dp_clip
+    return recipes.with_little_noise(recipe, asked, rows, kind.is_sequential, noise)
 
 
 def _schema(introductions: list[Introduction], settings: Settings) -> Schema:

@@ -6,25 +6,24 @@ from fedapp.arrays import Array, pack, unpack
 from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import PLAN, RECORD, Call, Plan
 from fedapp.federation.server.sums import Adder
-from fedapp.learning.learner import Learner
+from fedapp.learning.blend import Blend
 from fedapp.learning.tasks.base import Scores, Tally
 from fedapp.privacy.audit import NO_AUDIT, audit
 from fedapp.runs.run import Examination
 from fedapp.settings import Training
 
 
-def examine(adder: Adder, weights: Array, alone: Training | None) -> Examination:
+def examine(adder: Adder, blend: Blend, weights: Array, alone: Training | None) -> Examination:
     """In two sums. The first has no labels by score, and shows how fine the second may be."""
     sites, plan = adder.sites, unpack(adder.state.plan, Plan)
-    learner = Learner.of(plan.schema, plan.network)
-    task, is_noised = learner.task, plan.greeting.privacy.hides("scores")
+    task, is_noised = blend.task, plan.greeting.privacy.hides("scores")
     ways = ["federated", "alone"] if alone and not is_noised else ["federated"]
 
     def calls(names: list[str], request: object) -> dict[str, Call]:
         call = Call("evaluate", {PLAN: adder.state.plan, RECORD: pack(request)}, weights)
         return dict.fromkeys(names, call)
 
-    nothing = learner.outputs(weights, np.empty((0, plan.schema.inputs), np.float32))
+    nothing = blend.outputs(weights, np.empty((0, plan.schema.inputs), np.float32))
     no_outputs, no_targets = dict.fromkeys(ways, nothing), task.no_targets()
     like = sums.profile_sums(task, no_outputs, no_targets, NO_AUDIT)
     sites.begin(0)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from fedapp.arrays import Array, pack, unpack
 from fedapp.federation import protocol
 from fedapp.federation.protocol import PLAN, RECORD, Call, Plan
@@ -12,9 +14,10 @@ from fedapp.federation.server.examining import examine
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.strategy import check_strategy
 from fedapp.federation.server.sums import Adder
-from fedapp.learning.learner import Learner
-from fedapp.learning.selection import run_cycles
-from fedapp.learning.tasks.base import Tally
+from fedapp.learning.blend import Blend
+from fedapp.learning.mixing import fit_shares, mixing_sums
+from fedapp.learning.selection import Place, run_cycles
+from fedapp.learning.tasks.base import Sums, Tally
 from fedapp.randomness import generator
 from fedapp.runs.checkpoint import Checkpoints
 from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
@@ -36,9 +39,10 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
         unpack(state.plan, Plan),
         Adder(sites, state, checkpoints, settings.secure_aggregation),
     )
-    learner = Learner.of(plan.schema, plan.network)
+    blend = Blend.of(plan.schema, plan.network, plan.members)
+    settings = replace(settings, blend=bool(plan.members))
     found = findings(sites.summaries, plan.schema, state.are_virtual)
-    found += learner.task.findings(sites.summaries)
+    found += blend.task.findings(sites.summaries)
     if sites.are_simulated and not state.are_virtual:
         found += too_small(sites.summaries, settings.min_count)
     if not sites.are_simulated:  # whose files were checked when they were read
@@ -46,20 +50,26 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     for finding in found:
         watch(Progress(f"Note: {finding}", is_notice=True))
 
-    start = learner.architecture.first_weights(generator(settings.seed, "weights"))
-    weights = fit(adder, settings, learner, start, watch)
+    start = blend.first_weights(generator(settings.seed, "weights"))
+    weights = fit(adder, settings, blend, start, watch)
 
     watch(Progress("Testing, and training the baselines" if settings.baselines else "Testing"))
     request = settings.part(Training) if settings.baselines else None
-    examination, pooled = examine(adder, weights, request), None
-    if request and sites.are_simulated and not settings.hides("scores"):
-        call = Call("evaluate", {PLAN: state.plan, RECORD: pack(protocol.Pool(request))}, weights)
-        pooled = sites.ask_simulation(call, protocol.Pooled)
+    examination = examine(adder, blend, weights, request)
+
+    def pool(request: protocol.Pool | protocol.Boost) -> protocol.Pooled | None:
+        if not sites.are_simulated or settings.hides("scores"):
+            return None
+        call = Call("evaluate", {PLAN: state.plan, RECORD: pack(request)}, weights)
+        return sites.ask_simulation(call, protocol.Pooled)
+
+    pooled = pool(protocol.Pool(request)) if request else None
+    boosted = pool(protocol.Boost()) if settings.boosting else None
     return Run(
         settings=replace(settings, clients=len(sites.nodes)) if state.are_virtual else settings,
         plan=plan,
         bins=chosen_bins(settings, sites.summaries),
-        learner=learner,
+        blend=blend,
         weights=weights,
         summaries=sites.summaries,
         are_simulated=sites.are_simulated,
@@ -67,26 +77,46 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
         findings=found + sites.absences(examination.verdicts),
         traffic=state.traffic,
         missed=state.missed,
-        history=state.selection.history,
-        cycle=state.selection.cycle,
+        selections=state.selections,
         examination=examination,
         pooled=pooled,
+        boosted=boosted.scores if boosted else None,
     )
 
 
-def fit(adder: Adder, settings: Settings, learner: Learner, start: Array, watch: Watcher) -> Array:
-    """The weights of the best cycle."""
-    recipe, selection = unpack(adder.state.plan, Plan).recipe, adder.state.selection
-    cycles = Cycles(adder, settings, recipe, start)
+def fit(adder: Adder, settings: Settings, blend: Blend, start: Array, watch: Watcher) -> Array:
+    """Each network's weights from its best cycle, and then a blend's shares."""
+    recipe, selections = unpack(adder.state.plan, Plan).recipe, adder.state.selections
+    cycles = Cycles(adder, settings, blend, recipe, start)
 
-    def advance(_: object) -> Iterator[tuple[int, Array, Tally]]:
-        weights, score = cycles.advance()
-        yield 0, weights, score
-        text = f"Cycle {len(selection.history)}"
-        if score.rows:
-            name, value = next(iter(learner.task.tally_metrics(score).items()))
+    def advance(places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
+        weights, scores = cycles.advance(tuple(network for _, network in places))
+        for place, score in zip(places, scores, strict=True):
+            yield place, weights[blend.spans[place[1]]], score
+        cycle, best = len(selections[places[0][1]].history), min(scores, key=lambda s: s.loss)
+        text = f"Cycle {cycle}"
+        if best.rows:
+            name, value = next(iter(blend.task.tally_metrics(best).items()))
             text += f", validation {metric_name(name)} {metric_text(name, value)}"
-        watch(Progress(text, len(selection.history), recipe.cycles))
+        watch(Progress(text, cycle, recipe.cycles))
 
-    run_cycles(advance, [selection], [recipe])
-    return selection.weights
+    run_cycles(advance, [selections], [recipe])
+    weights = np.concatenate([own.weights for own in selections])
+    return _with_shares(adder, blend, weights) if blend.members else weights
+
+
+def _with_shares(adder: Adder, blend: Blend, weights: Array) -> Array:
+    task, first = blend.task, blend.first_shares()
+    nothing = blend.each_output(weights, np.empty((0, task.schema.inputs), np.float32))
+    like = mixing_sums(task, nothing, task.no_targets(), first)
+
+    def ending_in(shares: Array) -> Array:
+        return np.concatenate([weights, shares], dtype=np.float32)
+
+    def sums_at(round_: int, shares: Array) -> Sums:
+        config = {PLAN: adder.state.plan, RECORD: pack(protocol.Mix())}
+        calls = dict.fromkeys(adder.sites.nodes, Call("evaluate", config, ending_in(shares)))
+        return adder.total(f"mix-{round_}", calls, like).sums
+
+    adder.sites.begin(0)
+    return ending_in(fit_shares(task, first, sums_at))

@@ -1,9 +1,10 @@
 """A site: the one client that every engine runs.
 
-`fit_together` answers for any number of sites with one stack of networks. A real site is the same
-with only itself in the stack.
+`fit_together` answers for any number of sites with stacks of networks. A real site is the same with
+only itself in each stack.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,11 +18,13 @@ from fedapp.errors import RefusalError
 from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import GREETING, MASKING, PLAN, RECORD, Call, Greeting, Reply
 from fedapp.federation.site.data import SiteData
-from fedapp.federation.site.work import OpenPlan, Work, train_own_models
+from fedapp.federation.site.work import OpenPlan, Work, steppings, train_own_models
 from fedapp.learning.cores import computing
+from fedapp.learning.mixing import mixing_sums
+from fedapp.learning.rows import chunks
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.tasks.base import Sums, Tally
-from fedapp.learning.training import train
+from fedapp.learning.training import Trained, train
 from fedapp.privacy import rounding
 from fedapp.privacy.accounting import summary_noise, threshold_log_odds
 from fedapp.privacy.audit import NO_AUDIT
@@ -108,7 +111,7 @@ class SiteClient(NumPyClient):
     def keep(self, work: Work, weights: Array, request: protocol.Profile) -> None:
         """The final model has come."""
 
-    def pool(self, call: Call, request: protocol.Pool) -> protocol.Pooled:
+    def pool(self, call: Call, request: protocol.Pool | protocol.Boost) -> protocol.Pooled:
         raise RefusalError("Only a simulation can pool rows.")
 
     def release(self, record: object) -> bytes:
@@ -162,11 +165,17 @@ class SiteClient(NumPyClient):
             self._work = work
         return self._work
 
+    def mix(self, work: Work, call: Call) -> Reply:
+        blend, rows = work.opened.blend, work.scorable(work.validation)
+        each = blend.each_output(call.weights, rows.inputs)
+        own = mixing_sums(blend.task, each, rows.targets, blend.shares(call.weights))
+        return self.share(work, call, rounding.all_for_a_sum(own, work.min_count))
+
     def profile(self, work: Work, call: Call, request: protocol.Profile) -> Reply:
-        greeting, task = work.plan.greeting, work.opened.learner.task
+        greeting, task = work.plan.greeting, work.opened.blend.task
         self.keep(work, call.weights, request)
         if greeting.privacy.hides("scores"):
-            outputs = work.opened.learner.outputs(call.weights, work.test.inputs)
+            outputs = work.opened.blend.outputs(call.weights, work.test.inputs)
             rows = len(work.split.test)
             tally = noised_tally(task, outputs, work.test.targets, rows, greeting.privacy)
             tally = self.spend(work, "verdict", Tally, tally)
@@ -181,7 +190,7 @@ class SiteClient(NumPyClient):
     def count(self, work: Work, call: Call, request: protocol.Count) -> Reply:
         test = work.scorable(work.test)
         outputs = work.test_outputs(call.weights, request.alone, test)
-        own = sums.label_sums(work.opened.learner.task, outputs, test.targets, request.groups)
+        own = sums.label_sums(work.opened.blend.task, outputs, test.targets, request.groups)
         return self.share(work, call, own)
 
     def share(
@@ -208,7 +217,9 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
     is_summed = isinstance(request, protocol.Train)
     idle = request.idle if is_summed else ()
     validates = is_summed and request.validates
-    tallies = _validate(works, calls[0].weights) if validates else [Tally()] * len(sites)
+    tallies = [[Tally()] * len(request.networks)] * len(sites)
+    if validates:
+        tallies = _validate(works, calls[0].weights, request.networks)
 
     def share(index: int, update: Array, rows: int) -> Reply:
         own = sums.cycle_sums(tallies[index], rows)
@@ -217,23 +228,46 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
     busy = []
     for index, site in enumerate(sites):
         if site.name in idle:
-            yield index, share(index, np.zeros(opened.learner.architecture.size, np.int64), 0)
+            size = sums.update_size(opened.blend, request.networks)
+            yield index, share(index, np.zeros(size, np.int64), 0)
         else:
             busy.append(index)
-    jobs = [works[i].job(calls[i].weights, request.cycle, calls[i].config) for i in busy]
-    for position, result in train(opened.learner, opened.plan.recipe, jobs):
-        index, steps = busy[position], len(jobs[position].schedule)
+    visits = _train([works[i] for i in busy], [calls[i] for i in busy], request)
+    for position, update, steps in visits:
+        index = busy[position]
         site, work = sites[index], works[index]
-        weights, steps = site.spend(
-            work, f"cycle-{request.cycle}", tuple[np.ndarray, int], (result.weights, steps)
+        update, steps = site.spend(
+            work, f"cycle-{request.cycle}", tuple[np.ndarray, int], (update, steps)
         )
         if is_summed:
-            update = sums.encode_update(weights, work.weight, len(opened.plan.fingerprints))
-            yield index, share(index, update, work.weight)
-        elif np.isfinite(weights @ weights):
-            yield index, Reply(site.release(protocol.Visited(work.weight, steps)), [weights])
+            encoded = sums.encode_update(update, work.weight, len(opened.plan.fingerprints))
+            yield index, share(index, encoded, work.weight)
+        elif np.isfinite(update @ update):
+            yield index, Reply(site.release(protocol.Visited(work.weight, steps)), [update])
         else:
             raise DivergedError
+
+
+def _train(
+    works: Sequence[Work], calls: Sequence[Call], request: protocol.Train | protocol.Visit
+) -> Iterator[tuple[int, Array, int]]:
+    """Each site's position, update and steps, as soon as all of its networks are trained."""
+    for span in chunks(len(works), works[0].opened.blend.size // 32 + 1) if works else ():
+        blend, networks = works[0].opened.blend, request.networks
+        distinct = {id(call): call for call in calls[span]}
+        asked = {key: steppings(blend, call.config) for key, call in distinct.items()}
+        jobs = [
+            work.job(network, call.weights, request.cycle, asked[id(call)][network])
+            for work, call in zip(works[span], calls[span], strict=True)
+            for network in networks
+        ]
+        waiting: dict[int, dict[int, Trained]] = defaultdict(dict)
+        for position, trained in train(works[0].plan.recipe, jobs):
+            site = span.start + position // len(networks)
+            waiting[site][position] = trained
+            if len(waiting[site]) == len(networks):
+                update = sums.update_of([own for _, own in sorted(waiting.pop(site).items())])
+                yield site, update, len(jobs[position].schedule)
 
 
 def evaluate_together(
@@ -242,7 +276,7 @@ def evaluate_together(
     works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
     request, opened = unpack(calls[0].config[RECORD], protocol.Evaluation), works[0].opened
     if isinstance(request, protocol.Validate):
-        tallies = _validate(works, calls[0].weights)
+        tallies = _validate(works, calls[0].weights, request.networks)
     is_exact = not opened.plan.greeting.privacy.hides("scores")
     if isinstance(request, protocol.Profile) and request.alone and is_exact:
         train_own_models(works, request.alone)
@@ -250,18 +284,29 @@ def evaluate_together(
         match request:
             case protocol.Validate():
                 yield index, site.share(work, call, sums.cycle_sums(tallies[index]))
+            case protocol.Mix():
+                yield index, site.mix(work, call)
             case protocol.Profile():
                 yield index, site.profile(work, call, request)
             case protocol.Count():
                 yield index, site.count(work, call, request)
-            case protocol.Pool():
+            case protocol.Pool() | protocol.Boost():
                 yield index, Reply(site.release(site.pool(call, request)))
 
 
-def _validate(works: Sequence[Work], weights: Array) -> list[Tally]:
-    learner, min_count = works[0].opened.learner, works[0].min_count
-    tallies = learner.tallies([weights] * len(works), [w.scorable(w.validation) for w in works])
-    return [rounding.for_a_sum(tally, learner.task, min_count) for tally in tallies]
+def _validate(
+    works: Sequence[Work], weights: Array, networks: protocol.Networks
+) -> list[list[Tally]]:
+    """For each site, a tally for each network."""
+    blend, rows = works[0].opened.blend, [work.scorable(work.validation) for work in works]
+    by_network = [
+        blend.learners[network].tallies([weights[blend.spans[network]]] * len(works), rows)
+        for network in networks
+    ]
+    return [
+        [rounding.for_a_sum(tally, blend.task, work.min_count) for tally in tallies]
+        for work, *tallies in zip(works, *by_network, strict=True)
+    ]
 
 
 def _check_version(coordinators: str) -> None:

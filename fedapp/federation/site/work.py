@@ -1,7 +1,7 @@
 """A site's rows, encoded for one plan, and the work that is done on them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, starmap
 from typing import Any, Self
 
@@ -10,13 +10,14 @@ from msgspec import Raw, Struct
 from torch import Tensor
 
 from fedapp.arrays import Array, unpack
-from fedapp.federation.protocol import Plan
+from fedapp.federation.protocol import SQUARES, Plan
 from fedapp.learning.alone import OwnRows, train_alone
-from fedapp.learning.batches import shuffled_batches
-from fedapp.learning.learner import Learner
+from fedapp.learning.blend import Blend
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.rows import Rows
+from fedapp.learning.scaling import inverse_scales
 from fedapp.learning.training import Job
+from fedapp.learning.visits import visit
 from fedapp.privacy.audit import NO_AUDIT, audit_sums, matched
 from fedapp.privacy.dpsgd import PrivateSteps
 from fedapp.randomness import generator
@@ -39,21 +40,24 @@ class OpenPlan:
 
     plan: Plan
     encoder: Encoder
-    learner: Learner
+    blend: Blend
     packed: bytes
 
     @classmethod
     def unpack(cls, packed: bytes) -> "OpenPlan":
         plan = unpack(packed, Plan)
-        return cls(plan, Encoder(plan.schema), Learner.of(plan.schema, plan.network), packed)
+        return cls(
+            plan, Encoder(plan.schema), Blend.of(plan.schema, plan.network, plan.members), packed
+        )
 
     @property
     def packed_greeting(self) -> bytes:
         return bytes(unpack(self.packed, _Packed).greeting)
 
-    def first_weights(self) -> Array:
-        rng = generator(self.plan.greeting.holdout.seed, "weights")
-        return self.learner.architecture.first_weights(rng)
+    def usable_rows(self, table: Table, rows: Array) -> Rows:
+        """Encoded, at one value a cell."""
+        targets, is_usable = self.blend.task.targets(table, rows)
+        return Rows(self.encoder.encode(table, rows[is_usable]), targets[is_usable])
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Work:
         cls, name: str, opened: OpenPlan, table: Table, split: Split, min_count: int
     ) -> Self:
         rows = np.concatenate(parts := [split.training, split.validation, split.test])
-        targets, is_usable = opened.learner.task.targets(table, rows)
+        targets, is_usable = opened.blend.task.targets(table, rows)
         features, targets = opened.encoder.encode(table, rows[is_usable]), targets[is_usable]
         ends = [int(is_usable[:end].sum()) for end in accumulate(map(len, parts), initial=0)]
         is_small = table.rows * opened.encoder.inputs * 4 <= EXPANDED_BYTES
@@ -111,25 +115,17 @@ class Work:
             return Rows(rows.inputs[:0], rows.targets[:0])
         return rows
 
-    def job(self, weights: Array, cycle: int, config: Mapping[str, Any]) -> Job:
-        """`config` is the strategy's."""
-        recipe, greeting, rows = self.plan.recipe, self.plan.greeting, len(self.training)
-        correction = config.get("correction")
-        stepping = Stepping(
-            recipe.rate_at(cycle),
-            recipe.weight_decay,
-            float(config.get("proximal_mu", 0)),
-            np.frombuffer(correction, np.float32) if isinstance(correction, bytes) else None,
-        )
-        if greeting.privacy.dp_epsilon:
-            architecture, public_rows = self.opened.learner.architecture, len(self.split.training)
-            private = PrivateSteps.plan(architecture, public_rows, recipe, greeting.privacy)
-            return Job(
-                weights, self.training, private.schedule(rows), stepping, private.rng, private
-            )
-        rng = generator(greeting.holdout.seed, "visit", self.name, cycle)
-        schedule = shuffled_batches(rows, recipe.batch_size, recipe.local_epochs, rng)
-        return Job(weights, self.training, schedule, stepping, rng)
+    def job(self, network: int, weights: Array, cycle: int, stepping: Stepping) -> Job:
+        """`weights` are the whole blend's."""
+        blend, recipe, greeting = self.opened.blend, self.plan.recipe, self.plan.greeting
+        learner, weights = blend.learners[network], weights[blend.spans[network]]
+        if not greeting.privacy.dp_epsilon:
+            rng = generator(greeting.holdout.seed, "visit", self.name, cycle, *blend.names(network))
+            return visit(learner, recipe, cycle, weights, self.training, rng, stepping)
+        private = PrivateSteps.plan(learner, len(self.split.training), recipe, greeting.privacy)
+        stepping = replace(stepping, rate=recipe.rate_at(cycle), weight_decay=recipe.weight_decay)
+        schedule = private.schedule(len(self.training))
+        return Job(learner, weights, self.training, schedule, stepping, private.rng, private)
 
     def test_outputs(self, weights: Array, alone: Training | None, rows: Rows) -> dict[str, Tensor]:
         """Of the federated model and, if asked for, of the site's own."""
@@ -137,29 +133,50 @@ class Work:
         if alone:
             train_own_models([self], alone)
             models["alone"] = self.own_models[alone]
-        return {way: self.opened.learner.outputs(own, rows.inputs) for way, own in models.items()}
+        return {way: self.opened.blend.outputs(own, rows.inputs) for way, own in models.items()}
 
     def audit(self, weights: Array, min_count: int) -> Array:
-        task, greeting = self.opened.learner.task, self.plan.greeting
+        task, greeting = self.opened.blend.task, self.plan.greeting
         both = self.training, self.test
         rng = generator(greeting.holdout.seed, "audit", self.name)
         members, others = matched(task.strata(both[0].targets), task.strata(both[1].targets), rng)
         if not greeting.privacy.audit or len(members) < min_count:
             return NO_AUDIT
-        outputs = self.opened.learner.outputs
+        outputs = self.opened.blend.outputs
         losses = [task.row_losses(outputs(weights, rows.inputs), rows.targets) for rows in both]
         return audit_sums(losses[0][members], losses[1][others])
 
 
+def steppings(blend: Blend, config: Mapping[str, Any]) -> list[Stepping]:
+    """What the server and its strategy ask of each network's steps."""
+
+    def parts(key: str) -> list[Array | None]:
+        if not isinstance(packed := config.get(key), bytes):
+            return [None] * len(blend.spans)
+        return [np.frombuffer(packed, np.float32)[span] for span in blend.spans]
+
+    return [
+        Stepping(
+            proximal_mu=float(config.get("proximal_mu", 0)),
+            correction=correction,
+            inverse_scales=None
+            if squares is None or not blend.members
+            else inverse_scales(squares),
+        )
+        for correction, squares in zip(parts("correction"), parts(SQUARES), strict=True)
+    ]
+
+
 def train_own_models(sites: Sequence[Work], request: Training) -> None:
-    """Those that are not trained yet. A site without rows keeps the first weights."""
+    """Those that are not trained yet. A site without rows gets weights of zero."""
     if not (due := [site for site in sites if request not in site.own_models]):
         return
     opened = due[0].opened
-    start, seed = opened.first_weights(), opened.plan.greeting.holdout.seed
-    able = [site for site in due if len(site.training)]
-    rows = [OwnRows(s.training, s.validation, generator(seed, "alone", s.name)) for s in able]
-    selections = train_alone(opened.learner, request, start, rows)
-    trained = {site.name: own.weights for site, own in zip(able, selections, strict=True)}
+    seed = opened.plan.greeting.holdout.seed
+    able = [OwnRows(site.name, site.training, site.validation) for site in due if site.training]
+    models = train_alone(opened.blend, request, seed, able)
+    trained = {site.name: weights for site, (weights, _) in zip(able, models, strict=True)}
     for site in due:
-        site.own_models[request] = trained.get(site.name, start)
+        site.own_models[request] = trained.get(
+            site.name, np.zeros(opened.blend.size + len(opened.blend.members), np.float32)
+        )

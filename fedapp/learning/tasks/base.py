@@ -15,6 +15,7 @@ from msgspec import Struct, field
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
+from fedapp.learning.boosting import Boosting
 from fedapp.settings import Network, Settings
 from fedapp.tables.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
@@ -66,6 +67,7 @@ class Chart:
 class Task(ABC):
     GAUGE_RANGE: ClassVar[float] = 1.0  # of one row, in a noised score
     CURVATURE: ClassVar[float] = 1.0  # how much more sharply the loss bends than cross-entropy
+    PRIOR: ClassVar[float] = 0.0  # the least of a blend's member, where each row tells little
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -106,6 +108,18 @@ class Task(ABC):
     @abstractmethod
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         """One value a row, [..., 1, rows], so that differential privacy can clip it."""
+
+    def largest_error(self, network: Network) -> float:
+        """The length of the loss's gradient at the last layer that hardly a row exceeds."""
+        return 2.0
+
+    def dispersion(self, tally: Tally) -> float:
+        """What the loss must be divided by to be a negative log likelihood."""
+        return 1.0
+
+    def boosted(self, boosting: Boosting, targets: Array) -> Array:
+        """Gradient-boosted trees' outputs for the test rows, as the network would give them."""
+        raise NotImplementedError
 
     def gauge(self, outputs: Array, targets: Array) -> Array:
         """A second value for each row that users follow from cycle to cycle, if there is one."""
@@ -155,9 +169,13 @@ class Task(ABC):
 
     # Shared by all tasks
 
-    def row_losses(self, outputs: "Tensor", targets: Array) -> Array:
+    def as_tensor(self, targets: Array, outputs: "Tensor") -> "Tensor":
+        """The targets as `loss` takes them beside these outputs."""
         like = outputs if targets.dtype.kind == "f" else outputs.new_empty(0).long()
-        return self.loss(outputs, like.new_tensor(targets).mT).numpy()[..., 0, :]
+        return like.new_tensor(targets).mT
+
+    def row_losses(self, outputs: "Tensor", targets: Array) -> Array:
+        return self.loss(outputs, self.as_tensor(targets, outputs)).numpy()[..., 0, :]
 
     def tally(self, outputs: "Tensor", targets: Array) -> Tally:
         gauge, loss = self.gauge(outputs.numpy(), targets), self.row_losses(outputs, targets)
@@ -180,7 +198,6 @@ class Task(ABC):
 
 def refuse_settings(settings: Settings, task: str, *keys: str) -> None:
     """For settings that only another task has a use for."""
-    given, defaults = settings.flat(), Settings().flat()
     for key in keys:
-        if given[key] != defaults[key]:
+        if getattr(settings, key) != getattr(Settings, key):
             raise FedappError(f"This is {task}, so --{key} has no meaning. Leave it out.")

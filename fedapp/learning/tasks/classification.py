@@ -9,6 +9,7 @@ from msgspec import structs
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed
+from fedapp.learning.boosting import Boosting
 from fedapp.learning.tasks import ranking
 from fedapp.learning.tasks.base import (
     Chart,
@@ -97,6 +98,14 @@ class Classification(Task):
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return -outputs.log_softmax(-2).gather(-2, targets)
+
+    def largest_error(self, network: Network) -> float:
+        """Among many classes, a wrong row's probability is spread thinly."""
+        softmax = 2**0.5 if len(self.schema.classes) == 2 else 1.0
+        return {"softmax": softmax, "sigmoid": 1.0, "tanh": 2.0}[network.output]
+
+    def boosted(self, boosting: Boosting, targets: Array) -> Array:
+        return np.log(boosting.chances(targets[:, 0], len(self.schema.classes)).T + 1e-15)
 
     def gauge(self, outputs: Array, targets: Array) -> Array:
         is_right: Array = outputs.argmax(axis=-2) == targets[..., 0]

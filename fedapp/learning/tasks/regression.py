@@ -8,6 +8,7 @@ import numpy as np
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
+from fedapp.learning.boosting import Boosting
 from fedapp.learning.tasks import ranking
 from fedapp.learning.tasks.base import (
     Chart,
@@ -77,6 +78,12 @@ class Regression(Task):
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return (outputs - targets).square() / 2
+
+    def dispersion(self, tally: Tally) -> float:
+        return max(2 * tally.loss / tally.rows, 1e-9)
+
+    def boosted(self, boosting: Boosting, targets: Array) -> Array:
+        return boosting.numbers(targets[:, 0])[None]
 
     def gauge(self, outputs: Array, targets: Array) -> Array:
         errors: Array = np.abs(outputs[..., 0, :] - targets[..., 0])

@@ -41,12 +41,15 @@ SPELLINGS = (
 )
 MOST_INTERVALS, EVENTS_AN_INTERVAL = 12, 25
 TIME_STEPS, MOST_GROUPS = 256, 200  # of the counts behind the scores
+STEEPEST = 12.0  # a log hazard past which the loss goes on as a line, so that it cannot overflow
 RISK_GROUPS = ("low risk", "middle risk", "high risk")
 
 
 class Survival(Task):
     """Targets are a row's time at risk in each interval, then 1 where its event fell, then its
     step on the grid of times."""
+
+    PRIOR = 4.0
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -80,7 +83,7 @@ class Survival(Task):
 
     @classmethod
     def complete(cls, schema: Schema, summaries: Summaries, settings: Settings) -> Schema:
-        refuse_settings(settings, schema.task, "classes", "output")
+        refuse_settings(settings, schema.task, "classes", "output", "boosting")
         if not (times := schema.amount) or times.mean <= 0:
             raise FedappError(
                 "The times are all alike, or each site has too few rows to summarise them. "
@@ -134,7 +137,9 @@ class Survival(Task):
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         exposures, events, _ = targets.tensor_split([self.intervals, 2 * self.intervals], -2)
-        return (exposures * outputs.exp() - events * outputs).sum(-2, keepdim=True)
+        capped = outputs.clamp(max=STEEPEST)
+        hazards = capped.exp() * (outputs - capped + 1)
+        return (exposures * hazards - events * outputs).sum(-2, keepdim=True)
 
     def strata(self, targets: Array) -> Array:
         has_event: Array = targets[:, self.intervals : -1].sum(axis=1).astype(int)

@@ -1,0 +1,42 @@
+"""A visit: what one network does at one site in one cycle."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedapp.arrays import Array
+from fedapp.learning.batches import drawn_batches, shuffled_batches
+from fedapp.learning.learner import Learner
+from fedapp.learning.optimizer import Stepping
+from fedapp.learning.recipe import MOST_DECAY, Recipe
+from fedapp.learning.rows import Rows
+from fedapp.learning.training import Job
+
+PROBE = 0  # a blend's cycle that only measures the gradients, by a short way of plain steps
+WARMING_CYCLES = 5
+PROBE_RATE = 0.05  # over the whole visit
+
+
+def visit(
+    learner: Learner,
+    recipe: Recipe,
+    cycle: int,
+    weights: Array,
+    rows: Rows,
+    rng: np.random.Generator,
+    stepping: Stepping,
+) -> Job:
+    """The recipe fills in the rate and the weight decay of `stepping`."""
+    if learner.member and recipe.pace:
+        steps, batch_size, factor = recipe.pace.visit(len(rows), recipe.batch_size)
+        schedule = drawn_batches(len(rows), steps, batch_size, rng)
+        rate = learner.member.rate * recipe.rate_at(cycle) * factor
+        rate *= min(cycle / WARMING_CYCLES, 1)
+        rate = PROBE_RATE / steps if cycle == PROBE else rate
+        decay = max(recipe.weight_decay, min(learner.member.prior / recipe.pace.rows, MOST_DECAY))
+        decay *= cycle != PROBE
+    else:
+        schedule = shuffled_batches(len(rows), recipe.batch_size, recipe.local_epochs, rng)
+        rate, decay = recipe.rate_at(cycle), recipe.weight_decay
+    stepping = replace(stepping, rate=rate, weight_decay=decay)
+    return Job(learner, weights, rows, schedule, stepping, rng)
