@@ -46,6 +46,10 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     index = []
     for name, frame in tables(int(sys.argv[2]) if sys.argv[2:] else 1):
-        frame.to_csv(folder / f"{name}.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1})
+        frame.to_csv(
+            folder / f"{name}.csv.gz",
+            index=False,
+            compression={"method": "gzip", "compresslevel": 1},
+        )
         index.append({"name": name, "task": "classification", "rows": len(frame)})
     pd.DataFrame(index).to_csv(folder / "index.csv", index=False)

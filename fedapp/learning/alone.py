@@ -8,7 +8,6 @@ import numpy as np
 from fedapp.arrays import Array
 from fedapp.learning import scaling
 from fedapp.learning.blend import Blend
-from fedapp.learning.members import least_prior
 from fedapp.learning.mixing import fit_shares, mixing_sums
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.recipe import Recipe, for_a_blend, for_one_site
@@ -39,8 +38,7 @@ def train_alone(
 def _recipe(blend: Blend, request: Training, site: OwnRows) -> Recipe:
     if not blend.members:
         return for_one_site(request, len(site.training))
-    prior = least_prior(blend.task, len(site.validation))
-    return for_a_blend(request, [len(site.training)], None, prior)
+    return for_a_blend(request, blend.task, [len(site.training)], len(site.validation), None)
 
 
 class _Runs:

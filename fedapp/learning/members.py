@@ -4,14 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from fedapp.learning.selection import FEWEST_ROWS
-from fedapp.learning.tasks.base import Task
 from fedapp.settings import Network
 from fedapp.tables.encoding import plain_inputs
 from fedapp.tables.schema import Schema
 
 MOST_WAVY_NUMBERS = 100
-UNJUDGED_PRIOR = 3.0
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Strength = Annotated[float, Meta(ge=0, le=10)]
 
@@ -68,8 +65,3 @@ def members_for(schema: Schema) -> tuple[Member, ...]:
         if (numbers or codes or not member.is_plain)
         and (0 < len(numbers) <= MOST_WAVY_NUMBERS or not member.waves)
     )
-
-
-def least_prior(task: Task, validation_rows: int) -> float:
-    """For all members. Without validation rows nothing can tell that one overfits."""
-    return max(task.PRIOR, UNJUDGED_PRIOR * (validation_rows < FEWEST_ROWS))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fedapp.arrays import Array
 from fedapp.learning.blend import mixed
-from fedapp.learning.selection import FEWEST_ROWS
+from fedapp.learning.recipe import FEWEST_VALIDATION_ROWS
 from fedapp.learning.tasks.base import Sums, Tally, Task
 
 ROUNDS = 5
@@ -43,7 +43,7 @@ def fit_shares(task: Task, first: Array, sums_at: Callable[[int, Array], Sums]) 
     for round_ in range(ROUNDS):
         sums = sums_at(round_, shares)
         rows, loss, offset = int(sums["rows"][0]), float(sums["loss"][0]), shares - first
-        if rows < FEWEST_ROWS:
+        if rows < FEWEST_VALIDATION_ROWS:
             break
         held = prior * task.dispersion(Tally(rows, 0, loss))
         # Where a quorum has left out a site, the losses are of other rows and cannot be compared.

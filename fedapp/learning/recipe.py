@@ -11,10 +11,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct, structs
 
+from fedapp.learning.tasks.base import Task
 from fedapp.settings import Coordination, Training
 
 BINNED_INPUTS = 512
-MOST_DECAY = 0.05
+UNJUDGED_PRIOR, MOST_DECAY = 3.0, 0.05
+FEWEST_VALIDATION_ROWS = 20  # with fewer, a choice would be chance
 BLEND_CYCLES, BLEND_MOMENTUM, MOST_ROWS_A_CYCLE = 80, 0.8, 60_000
 PRIVATE_STEPS = 12  # of a mean site in an epoch
 MOST_NOISE = 0.07  # that a private run leaves in each weight; more makes the model too sure
@@ -69,7 +71,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
 
 def for_a_blend(
-    request: Training, site_rows: Sequence[int], momentum: float | None, prior: float
+    request: Training,
+    task: Task,
+    site_rows: Sequence[int],
+    validation_rows: int,
+    momentum: float | None,
 ) -> Recipe:
     """`momentum` is the server's in parallel learning, and None in a chain or at one site.
     The recipe's rate is a factor on each member's own."""
@@ -87,12 +93,15 @@ def for_a_blend(
         pace, batch_size = Pace(steps, sampled, rows), 32 * _within(16 / sites, 1, 4)
         rate = (10 / steps) ** 0.8 * ((1 - momentum) / (1 - BLEND_MOMENTUM)) ** 0.6
     cycles = request.cycles or cycles
+    # Without validation rows nothing can tell that a member overfits, and few are slow to tell.
+    prior = max(task.PRIOR, UNJUDGED_PRIOR * (validation_rows < FEWEST_VALIDATION_ROWS))
+    waiting = min(max(math.sqrt(32 / max(validation_rows, 1)), 0.15), 0.4)
     chosen: dict[str, Any] = {
         "cycles": cycles,
         "batch_size": batch_size,
         "learning_rate": round(rate, 2),
         "weight_decay": min(prior / rows, MOST_DECAY),
-        "patience": request.patience or max(round(0.4 * cycles), 20),
+        "patience": request.patience or max(round(waiting * cycles), 12),
     }
     return Recipe(**vars(request) | chosen, server_momentum=momentum or 0.0, pace=pace)
 

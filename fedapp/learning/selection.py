@@ -9,10 +9,9 @@ from msgspec import Struct, field
 
 from fedapp.arrays import Array
 from fedapp.errors import RefusalError
-from fedapp.learning.recipe import Recipe
+from fedapp.learning.recipe import FEWEST_VALIDATION_ROWS, Recipe
 from fedapp.learning.tasks.base import Tally
 
-FEWEST_ROWS = 20  # with fewer validation rows the choice would be chance, so the last cycle is kept
 FAR_BEHIND = 2.0  # times the best loss in a blend, once a quarter of the cycles has passed
 Place = tuple[int, int]  # which model, and which of its networks
 # Takes the places of the unfinished networks, and gives each one's next weights and their score.
@@ -36,14 +35,14 @@ class Selection(Struct):
         self.history.append(score)
         best = self.history[self.cycle - 1]
         # Where a quorum has left out a site, the scores are of other rows and cannot be compared.
-        is_judged = recipe.early_stopping and FEWEST_ROWS <= score.rows == best.rows
+        is_judged = recipe.early_stopping and FEWEST_VALIDATION_ROWS <= score.rows == best.rows
         if not (is_judged and score.loss > best.loss):
             self.cycle, self.weights = len(self.history), weights.copy()
 
     @property
     def best_loss(self) -> float:
         best = self.history[self.cycle - 1]
-        return best.loss / best.rows if best.rows >= FEWEST_ROWS else math.nan
+        return best.loss / best.rows if best.rows >= FEWEST_VALIDATION_ROWS else math.nan
 
 
 def unfinished(networks: Sequence[Selection], recipe: Recipe) -> list[int]:

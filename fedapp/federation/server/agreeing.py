@@ -11,7 +11,7 @@ from fedapp.federation.protocol import FEWEST_MASKED, Greeting, Introduction, Pl
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.strategy import strategy_named
 from fedapp.learning import recipe as recipes
-from fedapp.learning.members import least_prior, members_for
+from fedapp.learning.members import members_for
 from fedapp.learning.selection import Selection
 from fedapp.learning.tasks import TASKS, task_of
 from fedapp.privacy.accounting import whole_budget_noise
@@ -110,9 +110,10 @@ def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema
     held = (site.summary.validation_rows for site in sites)
     return recipes.for_a_blend(
         settings.part(Training),
+        task_of(schema),
         [site.summary.training_rows for site in sites],
+        sum(rows for rows in held if rows >= fewest),
         None if kind.is_sequential else momentum,
-        least_prior(task_of(schema), sum(rows for rows in held if rows >= fewest)),
     )
 
 
