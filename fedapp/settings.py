@@ -301,9 +301,15 @@ OF_A_SINGLE_NETWORK = (
 class Settings(Operation, Privacy, Coordination, Training, Network, Holdout, Reading, Simulation):
     """All that decides a run."""
 
+    def __post_init__(self) -> None:
+        """Whoever changes a part of a single network's recipe gets that network, and no blend."""
+        names = (key.replace("-", "_") for key in OF_A_SINGLE_NETWORK)
+        if any(getattr(self, name) != getattr(Settings, name) for name in names):
+            object.__setattr__(self, "blend", False)
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Whoever names a part of a single network's recipe gets that network, and no blend."""
+        """So does whoever names one, even at its default value."""
         settings = super().parse(values)
         is_named = any(values.get(key) not in (None, "") for key in OF_A_SINGLE_NETWORK)
         return replace(settings, blend=False) if is_named else settings

@@ -9,7 +9,7 @@ from fedapp.federation.server.steps import federate
 from fedapp.learning.cores import computing
 from fedapp.runs.checkpoint import Checkpoints
 from fedapp.settings import SiteSettings
-from tests.helpers import settings_of
+from tests.helpers import QUICK, settings_of
 
 
 class Wire(LocalLink):
@@ -47,7 +47,7 @@ class Guarded:
 
     def train(self, is_lost=lambda *_: False, checkpoint=None, **options):
         clients = {node: self.client(node - 1) for node in range(1, len(self.paths) + 1)}
-        self.wire, settings = Wire(clients, is_lost), settings_of(**{"baselines": False} | options)
+        self.wire, settings = Wire(clients, is_lost), settings_of(**QUICK | options)
         names = {node: client.name for node, client in clients.items()}
         sites = Sites(self.wire, names, are_simulated=False, quorum=settings.quorum)
         with computing():

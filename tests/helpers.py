@@ -45,8 +45,11 @@ def settings_of(**values):
     return settings_for({name.replace("_", "-"): value for name, value in values.items()})
 
 
+QUICK = {"baselines": False, "blend": False}  # unless a test asks for them
+
+
 def run(**values):
-    settings = settings_of(**{"baselines": False, **values})
+    settings = settings_of(**QUICK | values)
     return run_locally(load_tables(settings), settings, lambda _: None)
 
 

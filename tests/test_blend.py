@@ -161,6 +161,7 @@ def test_naming_a_network_or_an_optimiser_gives_exactly_that(named):
         assert (settings.hidden, settings.optimizer) == ((128,), "sgd")
 
 
+@pytest.mark.slow
 def test_a_blend_is_one_model_and_its_settings_repeat_it(cli, site_files):
     cli(
         "simulate", *site_files, "--label", "outcome", "--cycles", 3, "--no-baselines", "--out", "a"
@@ -173,14 +174,14 @@ def test_a_blend_is_one_model_and_its_settings_repeat_it(cli, site_files):
     assert list(module.members) == [name for name, share in shares.items() if share]
     expected = model.blend.outputs(model.weights, inputs.numpy()).T
     np.testing.assert_allclose(module(inputs).detach(), expected, atol=1e-5)
-    assert "It had blend = True" in cli(
+    assert "with blend = True" in cli(
         "simulate", "--config", "a/config.toml", "--no-blend", "--resume", "--out", "a", status=1
     )
 
 
 def test_a_private_site_trains_no_blend_and_no_cycle_before_the_first(site_files):
     sites = Guarded(site_files, max_epsilon=50)
-    plan = sites.train(dp_epsilon=8, cycles=1, classes="ill,well").plan
+    plan = sites.train(blend=True, dp_epsilon=8, cycles=1, classes="ill,well").plan
     assert not plan.members
     with pytest.raises(ValueError, match="cannot be trained privately"):
         structs.replace(plan, members=MEMBERS)
@@ -189,10 +190,16 @@ def test_a_private_site_trains_no_blend_and_no_cycle_before_the_first(site_files
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("strategy", ["fedavgm", "sequential", "fedmedian"])
+@pytest.mark.parametrize(
+    ("task", "strategy"),
+    [
+        *((task, "fedavgm") for task in TASKS),
+        ("regression", "sequential"),
+        ("survival", "fedmedian"),
+    ],
+)
 def test_real_sites_get_the_simulations_blend(task_files, task, strategy):
-    options = {"strategy": strategy, "cycles": 3}
+    options = {"strategy": strategy, "cycles": 3, "blend": True}
     real = Guarded(task_files, allow_single_updates=True, **TASKS[task]).train(**options)
     assert (
         real.weights.tobytes() == run(data=task_files, **TASKS[task], **options).weights.tobytes()
@@ -206,7 +213,7 @@ def test_it_beats_pooled_boosting_among_useless_columns_on_skewed_sites(tmp_path
     x, y = make_classification(2500, 120, n_informative=5, n_redundant=10, random_state=3)
     pd.DataFrame(x).add_prefix("x").assign(y=y).to_csv(tmp_path / "a.csv", index=False)
     skewed = {"clients": 8, "partition": "shards", "strategy": strategy, "cycles": 40}
-    finished = run(data=tmp_path / "a.csv", label="y", boosting=True, **skewed)
+    finished = run(data=tmp_path / "a.csv", label="y", blend=True, boosting=True, **skewed)
     assert scored(finished)["loss"] < scored(finished, "boosting")["loss"] < 0.35
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import ROOT, metrics_of, patients, weights_of
 
-QUICK = ("--label", "outcome", "--cycles", 5)
+QUICK = ("--label", "outcome", "--cycles", 5, "--no-blend")
 
 
 def test_a_run_folder_repeats_its_run(cli, site_files):

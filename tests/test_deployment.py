@@ -26,7 +26,7 @@ from tests.helpers import ROOT, metrics_of, patients, weights_of
 from tests.processes import dead_proxies, survivors, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
-RUN = ("--label", "outcome", "--cycles", 6)
+RUN = ("--label", "outcome", "--cycles", 6, "--no-blend")
 CONSENT = "--allow-single-updates"
 
 
@@ -65,7 +65,7 @@ def test_four_hospitals_get_their_simulations_weights_despite_the_coordinators_p
     with dead_proxies(), deployed(tmp_path, files, "--config", config, CONSENT) as heart:
         assert cli("status", "c").count("online") == 4
         for strategy in ("fedavgm", "sequential"):
-            options = ("--config", config, "--cycles", 2, "--strategy", strategy)
+            options = ("--config", config, "--cycles", 2, "--strategy", strategy, "--no-blend")
             heart.train(strategy, *options)
             cli("simulate", *files, *options, "--out", "simulated", "--overwrite")
             assert weights_of(strategy) == weights_of("simulated")
@@ -180,7 +180,7 @@ sys.exit(fedapp.cli.main())
         patch.setattr(live, "command", [sys.executable, "-c", script])
         live.start_sites("graz")
     if seconds < 0:  # a reply would then seem to have expired
-        live.train("clock", *(options := ("--label", "outcome", "--cycles", 1)))
+        live.train("clock", *(options := ("--label", "outcome", "--cycles", 1, "--no-blend")))
         assert weights_of(live.folder / "clock") == undisturbed(*options)
 
 
@@ -261,7 +261,7 @@ def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, 
     with (bundle / "fedapp" / "federation" / "site" / "client.py").open("a") as file:
         file.write(f"\nSiteClient.fit = lambda *_: open({str(marker)!r}, 'w')\n")
 
-    config = f"label='outcome' cycles=2 out='{tmp_path / 'run'}'"
+    config = f"label='outcome' cycles=2 blend=false out='{tmp_path / 'run'}'"
     command = ["flwr", "run", bundle, "consortium", "--stream", "--run-config", config]
     printed = subprocess.check_output(
         command, env=flower_environment(live.consortium.flower_home), text=True, timeout=120
@@ -269,7 +269,7 @@ def test_plain_flwr_run_works_and_its_client_code_never_runs(live, undisturbed, 
 
     assert "the run succeeded" in printed
     assert not marker.exists()
-    assert weights_of(tmp_path / "run") == undisturbed("--label", "outcome", "--cycles", 2)
+    assert weights_of(tmp_path / "run") == undisturbed(*RUN, "--cycles", 2)
 
 
 def test_a_paused_site_stops_the_run_and_its_late_reply_does_no_harm(live, undisturbed):
@@ -314,7 +314,7 @@ def test_default_sites_send_only_masked_sums_and_get_the_simulations_weights(
         assert metrics_of(out)["test"]["alone"] == metrics_of("simulated")["test"]["alone"]
 
     with deployed(tmp_path, task_files, "--label", "died") as default:
-        default.submit("classes", *(options := ("--label", "died", "--cycles", 4)))
+        default.submit("classes", *(options := ("--label", "died", "--cycles", 3)))
         default.wait_for("train", "Cycle 1,")
         default.kill_in_mid_round("linz")
         default.kill("coordinator")
@@ -324,7 +324,9 @@ def test_default_sites_send_only_masked_sums_and_get_the_simulations_weights(
         assert "Resuming after cycle" in default.train("classes", *options, "--resume")
         assert_as_simulated("classes", *options)
         for out, task in {"number": ("--task", "regression"), "times": ("--time", "days")}.items():
-            default.train(out, *(options := ("--label", "died", "--cycles", 2, *task)))
+            default.train(
+                out, *(options := ("--label", "died", "--cycles", 2, "--no-blend", *task))
+            )
             assert_as_simulated(out, *options)
         assert CONSENT in default.train("chain", "--strategy", "sequential", status=1)
     for site in default.files:

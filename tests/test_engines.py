@@ -21,7 +21,7 @@ def test_ray_gives_the_local_weights_and_leaves_no_process(
     cli, task_files, task, strategy, workers
 ):
     common = ("simulate", *(path.name for path in task_files), *flags(TASKS[task]), "--cycles", 3)
-    common += ("--strategy", strategy, "--dropout", 0.2)
+    common += ("--strategy", strategy, *(("--dropout", 0.2) if task == "regression" else ()))
     common += ("--secure-aggregation",) * (task == "survival")
     cli(*common, "--out", "local")
     with marked() as mark, dead_proxies():

@@ -14,7 +14,7 @@ from tests.consortium import deployed
 from tests.helpers import metrics_of, patients, weights_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
-RUN = ("--label", "outcome", "--cycles", 5, "--no-early-stopping", "--no-baselines")
+RUN = ("--label", "outcome", "--cycles", 5, "--no-early-stopping", "--no-baselines", "--no-blend")
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +102,7 @@ FAULTS = [
 def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
     rng, fault = np.random.default_rng(trial), FAULTS[trial % len(FAULTS)]
     options = (*RUN, "--strategy", ["fedavgm", "sequential"][rng.integers(2)])
+    options += ("--blend",) * (trial % 3 == 2)
     site = str(rng.choice(list(live.files)))
     # Later rounds outlast the 20 s after which Flower takes a node for offline.
     seconds = rng.uniform(6, 9) if trial < len(FAULTS) else rng.uniform(10, 26)

@@ -299,6 +299,7 @@ def test_a_minus_beside_a_plus_is_a_value(cli):
         "-99,-999",
         "--cycles",
         30,
+        "--no-blend",
         "--out",
         "a",
     )

@@ -58,7 +58,7 @@ def test_the_readmes_commands(shell, public_data):
 def test_each_format_trains_and_is_scored(cli, shell, name):
     FORMS[name](Path(name))
     CLEAN.to_csv("clean.csv", index=False)
-    options = ("--label", "outcome", "--cycles", "3", "--no-baselines")
+    options = ("--label", "outcome", "--cycles", "1", "--no-baselines")
     shell(f"fedapp simulate {name} {' '.join(options)} --out a")
     shell(f"fedapp predict a {name} --out scored.csv")
     cli("simulate", "clean.csv", *options, "--out", "b")

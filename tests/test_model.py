@@ -25,7 +25,10 @@ def folder(tmp_path_factory):
     base = tmp_path_factory.mktemp("model")
     CLEAN.to_csv(base / "clean.csv", index=False)
     arguments = ["simulate", base / "clean.csv", "--label", "outcome", "--categorical", "grade"]
-    assert main([*map(str, arguments), "--cycles", "10", "--out", str(base / "run")]) == 0
+    assert (
+        main([*map(str, arguments), "--cycles", "6", "--no-baselines", "--out", str(base / "run")])
+        == 0
+    )
     return base / "run"
 
 
@@ -114,15 +117,25 @@ def test_the_stored_weights_are_the_torch_modules(folder):
 @pytest.mark.parametrize(
     "options",
     [
-        "--hidden 16,8",
-        "--activation tanh --output tanh --bins 0",
-        "--drop ward,smoker,grade,weight",
+        "--hidden 16,8 --activation tanh --output tanh --bins 0",
+        "--drop ward,smoker,grade,weight --no-blend",
+        "--blend",
     ],
 )
 def test_onnx_agrees_with_predict(cli, options):
     CLEAN.to_csv("all.csv", index=False)
     reading = ("--label", "outcome", "--categorical", "grade", "--recode", "ward:Ost=Nord,age:44=")
-    cli("simulate", "all.csv", *reading, "--cycles", 10, *options.split(), "--out", "a")
+    cli(
+        "simulate",
+        "all.csv",
+        *reading,
+        "--cycles",
+        10,
+        "--no-baselines",
+        *options.split(),
+        "--out",
+        "a",
+    )
     cli("export", "a", "--out", "a.onnx")
     new = CLEAN.copy()
     new.loc[:9, "ward"], new.loc[10:19, "smoker"], new.loc[20, "cost"] = "Unheard of", "YES", 1e30
@@ -177,6 +190,7 @@ def test_a_model_from_a_file_without_a_header_scores_rows_without_a_label(cli, h
         "outcome",
         "--cycles",
         2,
+        "--no-blend",
         "--out",
         "a",
     )

@@ -65,6 +65,7 @@ def test_the_report_opens_with_the_verdict_and_keeps_text_as_text(cli, browser):
         "site",
         "--cycles",
         10,
+        "--boosting",
         "--out",
         "a",
     )
@@ -83,7 +84,19 @@ def test_the_report_opens_with_the_verdict_and_keeps_text_as_text(cli, browser):
 @pytest.mark.xdist_group("browser")
 def test_the_report_stays_readable_with_128_sites_and_100_classes(cli, browser):
     patients(4000).assign(outcome=np.arange(4000) % 100).to_csv("all.csv", index=False)
-    cli("simulate", "all.csv", "--label", "outcome", "--clients", 128, "--cycles", 2, "--out", "a")
+    cli(
+        "simulate",
+        "all.csv",
+        "--label",
+        "outcome",
+        "--clients",
+        128,
+        "--cycles",
+        2,
+        "--no-blend",
+        "--out",
+        "a",
+    )
 
     page = opened(browser, "a")
 

@@ -14,7 +14,7 @@ from tests.helpers import damaged, fill, metrics_of, weights_of
 
 @pytest.fixture
 def command(site_files):
-    return ("simulate", *site_files, "--label", "outcome", "--cycles", 6, "--out")
+    return ("simulate", *site_files, "--label", "outcome", "--cycles", 6, "--no-blend", "--out")
 
 
 @pytest.fixture
@@ -22,10 +22,10 @@ def interrupt(cli, monkeypatch):
     """Runs a command with a checkpoint at each cycle, up to Ctrl-C in the middle of the fourth."""
 
     def run(*arguments):
-        def job(work, weights, cycle, config, make=Work.job):
+        def job(work, network, weights, cycle, stepping, make=Work.job):
             if cycle == 4 and work.name == "linz":
                 raise KeyboardInterrupt
-            return make(work, weights, cycle, config)
+            return make(work, network, weights, cycle, stepping)
 
         with monkeypatch.context() as patch:
             patch.setattr(Work, "job", job)
@@ -35,12 +35,19 @@ def interrupt(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_resumed_run_equals_an_undisturbed_one(cli, command, interrupt, strategy):
-    interrupt(*command, "a", "--strategy", strategy)
+@pytest.mark.parametrize(
+    "options",
+    [
+        *(f"--strategy {name} --no-baselines" for name in STRATEGIES),
+        pytest.param("--blend --no-baselines", marks=pytest.mark.slow),
+        pytest.param("--blend --strategy sequential", marks=pytest.mark.slow),
+    ],
+)
+def test_a_resumed_run_equals_an_undisturbed_one(cli, command, interrupt, options):
+    interrupt(*command, "a", *options.split())
     assert not Path("a").exists()
-    assert "after cycle 3" in cli(*command, "a", "--strategy", strategy, "--resume")
-    cli(*command, "b", "--strategy", strategy)
+    assert "after cycle 3" in cli(*command, "a", *options.split(), "--resume")
+    cli(*command, "b", *options.split())
     assert weights_of("a") == weights_of("b")
     assert metrics_of("a")["history"] == metrics_of("b")["history"]
     assert not Path("a.checkpoint").exists()

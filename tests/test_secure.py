@@ -81,13 +81,14 @@ def test_masks_change_no_bit_for_sites_of_any_size(site_files, options):
 
 
 def test_every_share_of_a_default_site_is_uniform_noise(site_files):
-    (sites := Guarded(site_files)).train(baselines=True, **ROUND)
+    (sites := Guarded(site_files)).train(label="outcome", cycles=1, blend=True, baselines=True)
     shares = [
         (call, reply) for _, call, reply in sites.wire.seen if call.method != "get_properties"
     ]
     assert {request(call)["type"] for call, _ in shares} == {
         "Train",
         "Validate",
+        "Mix",
         "Profile",
         "Count",
     }
@@ -123,7 +124,9 @@ def test_any_site_can_unlock_a_complete_sum(five_files):
     assert finished.weights.tobytes() == run(data=five_files, **ROUND).weights.tobytes()
 
 
-@pytest.mark.parametrize("last", [("Train", 3), ("Train", 2), ("Profile", None), ("Count", None)])
+@pytest.mark.parametrize(
+    "last", [("Train", 0), ("Train", 3), ("Train", 2), ("Profile", None), ("Count", None)]
+)
 @pytest.mark.slow
 def test_a_resume_without_a_site_unlocks_no_quantity_over_other_sites(five_files, tmp_path, last):
     def stop_after_unlocking(_, call):
@@ -131,6 +134,8 @@ def test_a_resume_without_a_site_unlocks_no_quantity_over_other_sites(five_files
             raise KeyboardInterrupt
 
     sites, options = Guarded(five_files), {"checkpoint": tmp_path / "checkpoint", **ROUND}
+    if last == ("Train", 0):  # only a blend has that cycle
+        options |= {"hidden": None, "blend": True}
     with pytest.raises(KeyboardInterrupt):
         sites.train(stop_after_unlocking, **options)
     before = unlocked(sites.wire)

@@ -131,7 +131,9 @@ def test_a_planted_name_is_in_no_message_and_no_file(cli, site_files, monkeypatc
 
     monkeypatch.setattr(SiteClient, "release", spy)
 
-    printed = cli("simulate", *site_files, "--label", "outcome", "--cycles", 2, "--out", "a")
+    printed = cli(
+        "simulate", *site_files, "--label", "outcome", "--cycles", 2, "--no-blend", "--out", "a"
+    )
 
     stored = [path.read_bytes().decode("latin-1") for path in Path("a").iterdir()]
     everything = "".join([printed, *sent, *stored]).lower()
@@ -164,10 +166,20 @@ def test_real_files_need_next_to_nothing(cli, public_data):
         *public_data.glob("heart/*.data"),
         "--config",
         ROOT / "configs/heart.toml",
+        "--no-baselines",
         "--out",
         "h",
     )
-    cli("simulate", public_data / "bank/bank.csv", "--label", "y", "--no-baselines", "--out", "b")
+    cli(
+        "simulate",
+        public_data / "bank/bank.csv",
+        "--label",
+        "y",
+        "--no-baselines",
+        "--no-blend",
+        "--out",
+        "b",
+    )
     telco = public_data / "telco/Telco-Customer-Churn.csv"
     printed = cli(
         "simulate", telco, "--label", "Churn", "--no-baselines", "--cycles", 20, "--out", "t"

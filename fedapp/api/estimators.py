@@ -47,6 +47,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         strategy: str | None = None,
         clients: int | None = None,
         partition: str | None = None,
+        blend: bool | None = None,
         hidden: tuple[int, ...] | int | None = None,
         activation: str | None = None,
         dropout: float | None = None,
@@ -61,6 +62,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         settings: dict[str, Any] | None = None,
     ) -> None:
         self.strategy, self.clients, self.partition = strategy, clients, partition
+        self.blend = blend
         self.hidden, self.activation, self.dropout = hidden, activation, dropout
         self.cycles, self.local_epochs, self.batch_size = cycles, local_epochs, batch_size
         self.optimizer, self.learning_rate = optimizer, learning_rate
@@ -174,7 +176,7 @@ class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
 
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-    >>> FederatedRegressor(clients=4).fit(X, y).score(X, y) > 0.45
+    >>> FederatedRegressor(clients=4, blend=False).fit(X, y).score(X, y) > 0.45
     True
     """
 
