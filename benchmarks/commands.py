@@ -181,9 +181,9 @@ def private(_):
     import torch
 
     from fedapp.learning.cores import computing
+    from fedapp.learning.defaults import for_one_site
     from fedapp.learning.learner import Learner
     from fedapp.learning.optimizer import Stepping
-    from fedapp.learning.recipe import for_one_site
     from fedapp.learning.rows import Rows
     from fedapp.learning.tasks import task_of
     from fedapp.learning.training import Job, train

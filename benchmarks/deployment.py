@@ -20,12 +20,11 @@ from fedapp.federation.flower.control import Control
 from fedapp.settings import Settings
 
 
-def ours(folder, sites, rows):
+def ours(folder, sites, rows, blend):
+    (folder := folder / f"{sites}-{rows}-{blend}").mkdir()
     names = [f"site{index}" for index in range(sites)]
-    consortium = Consortium.create(
-        folder / f"c{sites}-{rows}", f"127.0.0.1:{free_port()}", [], names
-    )
-    environment, log, ends = flower_environment(folder), folder / f"{sites}-{rows}.log", {}
+    consortium = Consortium.create(folder / "c", f"127.0.0.1:{free_port()}", [], names)
+    environment, log, ends = flower_environment(folder), folder / "all.log", {}
     with ExitStack() as stack:
         stack.enter_context(kept(["fedapp", "coordinator", consortium.folder], environment, log))
         for site in names:
@@ -45,7 +44,12 @@ def ours(folder, sites, rows):
             time.sleep(0.5)
         # The same 240 training rows, so that the file's size is the one difference.
         settings = Settings(
-            cycles=20, test_size=rows - 260, baselines=False, out=str(folder / f"run{sites}-{rows}")
+            cycles=20,
+            early_stopping=False,
+            test_size=rows - 260,
+            baselines=False,
+            blend=blend,
+            out=str(folder / "run"),
         )
         train(consortium, settings, lambda step: ends.update({step.cycle: time.monotonic()}))
     return (ends[19] - ends[1]) / 18
@@ -87,6 +91,7 @@ def stock(folder, sites):
 if __name__ == "__main__":
     header("work", "s per cycle")
     with tempfile.TemporaryDirectory() as scratch:
-        for sites, rows in ((3, 300), (3, 300_000), (12, 300)):
-            row(f"fedapp, {sites} sites, files of {rows:,} rows", ours(Path(scratch), sites, rows))
+        for case in ((3, 300, True), (3, 300, False), (3, 300_000, False), (12, 300, False)):
+            name = "fedapp, {} sites, files of {:,} rows, blend: {}".format(*case)
+            row(name, ours(Path(scratch), *case))
         row("stock Flower, 3 sites", stock(Path(scratch), 3))

@@ -9,9 +9,9 @@ from msgspec import structs
 
 from fedapp.learning.batches import NO_ROW, shuffled_batches
 from fedapp.learning.cores import computing
+from fedapp.learning.defaults import for_one_site
 from fedapp.learning.learner import Learner
 from fedapp.learning.optimizer import Stepping
-from fedapp.learning.recipe import for_one_site
 from fedapp.learning.rows import Rows
 from fedapp.learning.selection import Selection, unfinished
 from fedapp.learning.tasks import task_of

@@ -54,6 +54,8 @@ log = logging.getLogger(__name__)
 
 
 class GuardedClient(SiteClient):
+    cores = 0  # all
+
     def __init__(self, read: Reader, settings: SiteSettings, folder: Path) -> None:
         self.read, self.settings, self.reading = read, settings, settings.part(Reading)
         self.as_offered = read(self.reading, bool(settings.max_epsilon))

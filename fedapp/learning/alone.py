@@ -8,10 +8,11 @@ import numpy as np
 from fedapp.arrays import Array
 from fedapp.learning import scaling
 from fedapp.learning.blend import Blend
+from fedapp.learning.defaults import for_a_blend, for_one_site
 from fedapp.learning.mixing import fit_shares, mixing_sums
 from fedapp.learning.optimizer import Stepping
-from fedapp.learning.recipe import Recipe, for_a_blend, for_one_site
-from fedapp.learning.rows import Rows, chunks
+from fedapp.learning.recipe import Recipe
+from fedapp.learning.rows import Rows
 from fedapp.learning.selection import Place, Selection, best_of_each_cycle, run_cycles
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.training import Job, Trained, train
@@ -30,8 +31,8 @@ class OwnRows:
 def train_alone(
     blend: Blend, request: Training, seed: int, sites: Sequence[OwnRows]
 ) -> Iterator[tuple[Array, list[Tally]]]:
-    """Each site's model and its validation history. Only so many are under way as fit in memory."""
-    for span in chunks(len(sites), blend.size // 32 + 1):
+    """Each site's model and its validation history."""
+    for span in blend.at_a_time(len(sites)):
         yield from _Runs(blend, request, seed, sites[span]).finish()
 
 

@@ -24,6 +24,8 @@ from fedapp.learning.tasks.base import Task
 from fedapp.settings import Network
 from fedapp.tables.schema import Schema
 
+MOST_WEIGHTS_AT_A_TIME = 16_000_000
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -66,6 +68,11 @@ class Blend:
             for member, learner in zip(self.members, self.learners, strict=True)
             for name, shape in learner.architecture.shapes.items()
         } | {"shares": (len(self.members),)}
+
+    def at_a_time(self, sites: int) -> list[slice]:
+        """Groups of sites whose copies of the weights fit in memory together."""
+        step = max(MOST_WEIGHTS_AT_A_TIME // self.size, 1)
+        return [slice(start, start + step) for start in range(0, sites, step)]
 
     def names(self, network: int) -> tuple[str, ...]:
         """What sets a network's randomness apart from the others'."""

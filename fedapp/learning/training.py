@@ -75,7 +75,7 @@ def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
         learner, places = jobs[group[0]].learner, jobs[group[0]].schedule.shape[1]
         cells = learner.architecture.size + places * learner.architecture.width
         cells *= len(group)
-        idle_cores = cores() if len(alike) == 1 else 1
+        idle_cores = 1 if learner.member else cores()  # the other members take the others
         count = max(math.ceil(cells / LARGEST_STACK), min(idle_cores, cells // SMALLEST_STACK))
         count = min(count + -count % idle_cores * (count > 1), len(group))
         count = count if count == len(group) or learner.can_stack(places) else len(group)
@@ -112,7 +112,7 @@ def _train_stack(recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
         if private and trace:
             private(losses, trace, batch.shares, gradients)
         else:
-            parts = torch.autograd.grad((losses * batch.shares).sum(), model.ordered_parameters)
+            parts = torch.autograd.grad(losses, model.ordered_parameters, batch.shares)
             torch.cat([*(part.flatten(1) for part in parts), padding], 1, out=gradients)
             _shorten(gradients, recipe.max_gradient)
         step()

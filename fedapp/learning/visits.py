@@ -13,8 +13,8 @@ from fedapp.learning.rows import Rows
 from fedapp.learning.training import Job
 
 PROBE = 0  # a blend's cycle that only measures the gradients, by a short way of plain steps
-WARMING_CYCLES = 5
 PROBE_RATE = 0.05  # over the whole visit
+WARMING_CYCLES = 5
 
 
 def visit(
@@ -30,11 +30,11 @@ def visit(
     if learner.member and recipe.pace:
         steps, batch_size, factor = recipe.pace.visit(len(rows), recipe.batch_size)
         schedule = drawn_batches(len(rows), steps, batch_size, rng)
-        rate = learner.member.rate * recipe.rate_at(cycle) * factor
-        rate *= min(cycle / WARMING_CYCLES, 1)
-        rate = PROBE_RATE / steps if cycle == PROBE else rate
-        decay = max(recipe.weight_decay, min(learner.member.prior / recipe.pace.rows, MOST_DECAY))
-        decay *= cycle != PROBE
+        warming, prior = min(cycle / WARMING_CYCLES, 1), learner.member.prior / recipe.pace.rows
+        rate = learner.member.rate * recipe.rate_at(cycle) * factor * warming
+        decay = max(recipe.weight_decay, min(prior, MOST_DECAY))
+        if cycle == PROBE:
+            rate, decay = PROBE_RATE / steps, 0
     else:
         schedule = shuffled_batches(len(rows), recipe.batch_size, recipe.local_epochs, rng)
         rate, decay = recipe.rate_at(cycle), recipe.weight_decay

@@ -10,8 +10,9 @@ from fedapp.errors import FedappError, listed
 from fedapp.federation.protocol import FEWEST_MASKED, Greeting, Introduction, Plan
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.strategy import strategy_named
-from fedapp.learning import recipe as recipes
+from fedapp.learning import defaults
 from fedapp.learning.members import members_for
+from fedapp.learning.recipe import Recipe
 from fedapp.learning.selection import Selection
 from fedapp.learning.tasks import TASKS, task_of
 from fedapp.privacy.accounting import whole_budget_noise
@@ -80,7 +81,7 @@ def chosen_bins(settings: Settings, summaries: Summaries) -> int:
         return len((names & wanted if wanted else names) - dropped - {key(summary.amount)})
 
     varied_columns = max(map(varied, summaries.values()))
-    return recipes.default_bins(rows, varied_columns) if settings.bins < 0 else settings.bins
+    return defaults.default_bins(rows, varied_columns) if settings.bins < 0 else settings.bins
 
 
 def _greeting(settings: Settings, sites: int) -> Greeting:
@@ -103,12 +104,12 @@ def _greeting(settings: Settings, sites: int) -> Greeting:
     )
 
 
-def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema) -> recipes.Recipe:
+def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema) -> Recipe:
     kind, momentum = strategy_named(settings.strategy), settings.server_momentum
-    momentum = (recipes.BLEND_MOMENTUM if momentum < 0 else momentum) * kind.has_momentum
+    momentum = (defaults.BLEND_MOMENTUM if momentum < 0 else momentum) * kind.has_momentum
     fewest = 1 if sites[0].origin == "partition" else settings.min_count
     held = (site.summary.validation_rows for site in sites)
-    return recipes.for_a_blend(
+    return defaults.for_a_blend(
         settings.part(Training),
         task_of(schema),
         [site.summary.training_rows for site in sites],
@@ -117,20 +118,20 @@ def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema
     )
 
 
-def _recipe(settings: Settings, summaries: Summaries) -> recipes.Recipe:
+def _recipe(settings: Settings, summaries: Summaries) -> Recipe:
     asked, kind = settings.part(Training), strategy_named(settings.strategy)
     request, rows = asked, [summary.training_rows for summary in summaries.values()]
     if settings.dp_epsilon:
         task = TASKS[next(iter(summaries.values())).task]
-        request = recipes.made_private(asked, rows, kind.is_sequential, task.CURVATURE)
+        request = defaults.made_private(asked, rows, kind.is_sequential, task.CURVATURE)
     if kind.is_sequential:
-        recipe = recipes.for_a_chain(request, rows)
+        recipe = defaults.for_a_chain(request, rows)
     else:
-        recipe = recipes.for_parallel(request, settings, rows, kind.has_momentum)
+        recipe = defaults.for_parallel(request, settings, rows, kind.has_momentum)
     if not settings.dp_epsilon:
         return recipe
     noise = whole_budget_noise(settings.part(Privacy)) * settings.dp_clip
-    return recipes.with_little_noise(recipe, asked, rows, kind.is_sequential, noise)
+    return defaults.with_little_noise(recipe, asked, rows, kind.is_sequential, noise)
 
 
 def _schema(introductions: list[Introduction], settings: Settings) -> Schema:

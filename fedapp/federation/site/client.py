@@ -4,7 +4,6 @@
 only itself in each stack.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -18,13 +17,12 @@ from fedapp.errors import RefusalError
 from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import GREETING, MASKING, PLAN, RECORD, Call, Greeting, Reply
 from fedapp.federation.site.data import SiteData
-from fedapp.federation.site.work import OpenPlan, Work, steppings, train_own_models
+from fedapp.federation.site.together import train_together, validate_together
+from fedapp.federation.site.work import OpenPlan, Work, train_own_models
 from fedapp.learning.cores import computing
 from fedapp.learning.mixing import mixing_sums
-from fedapp.learning.rows import chunks
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.tasks.base import Sums, Tally
-from fedapp.learning.training import Trained, train
 from fedapp.privacy import rounding
 from fedapp.privacy.accounting import summary_noise, threshold_log_odds
 from fedapp.privacy.audit import NO_AUDIT
@@ -40,6 +38,8 @@ Noised = TypeVar("Noised")
 
 class SiteClient(NumPyClient):
     """A simulated site as it is. `GuardedClient` adds a real site's terms and records."""
+
+    cores = 1  # since Ray has a process on each
 
     def __init__(
         self, data: SiteData, open_plan: Callable[[bytes], OpenPlan], secret: bytes
@@ -65,14 +65,14 @@ class SiteClient(NumPyClient):
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, dict[str, Scalar]]:
         """The row count is in the record, where a sum can mask it."""
-        with computing(1):
+        with computing(self.cores):
             ((_, reply),) = fit_together([self], [Call("fit", config, parameters[0])])
         return reply.arrays, 0, {RECORD: reply.record}
 
     def evaluate(
         self, parameters: NDArrays, config: Config
     ) -> tuple[float, int, dict[str, Scalar]]:
-        with computing(1):
+        with computing(self.cores):
             ((_, reply),) = evaluate_together([self], [Call("evaluate", config, parameters[0])])
         return 0.0, 0, {RECORD: reply.record}
 
@@ -219,7 +219,7 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
     validates = is_summed and request.validates
     tallies = [[Tally()] * len(request.networks)] * len(sites)
     if validates:
-        tallies = _validate(works, calls[0].weights, request.networks)
+        tallies = validate_together(works, calls[0].weights, request.networks)
 
     def share(index: int, update: Array, rows: int) -> Reply:
         own = sums.cycle_sums(tallies[index], rows)
@@ -232,7 +232,7 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
             yield index, share(index, np.zeros(size, np.int64), 0)
         else:
             busy.append(index)
-    visits = _train([works[i] for i in busy], [calls[i] for i in busy], request)
+    visits = train_together([works[i] for i in busy], [calls[i] for i in busy], request)
     for position, update, steps in visits:
         index = busy[position]
         site, work = sites[index], works[index]
@@ -248,35 +248,13 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
             raise DivergedError
 
 
-def _train(
-    works: Sequence[Work], calls: Sequence[Call], request: protocol.Train | protocol.Visit
-) -> Iterator[tuple[int, Array, int]]:
-    """Each site's position, update and steps, as soon as all of its networks are trained."""
-    for span in chunks(len(works), works[0].opened.blend.size // 32 + 1) if works else ():
-        blend, networks = works[0].opened.blend, request.networks
-        distinct = {id(call): call for call in calls[span]}
-        asked = {key: steppings(blend, call.config) for key, call in distinct.items()}
-        jobs = [
-            work.job(network, call.weights, request.cycle, asked[id(call)][network])
-            for work, call in zip(works[span], calls[span], strict=True)
-            for network in networks
-        ]
-        waiting: dict[int, dict[int, Trained]] = defaultdict(dict)
-        for position, trained in train(works[0].plan.recipe, jobs):
-            site = span.start + position // len(networks)
-            waiting[site][position] = trained
-            if len(waiting[site]) == len(networks):
-                update = sums.update_of([own for _, own in sorted(waiting.pop(site).items())])
-                yield site, update, len(jobs[position].schedule)
-
-
 def evaluate_together(
     sites: Sequence[SiteClient], calls: Sequence[Call]
 ) -> Iterator[tuple[int, Reply]]:
     works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
     request, opened = unpack(calls[0].config[RECORD], protocol.Evaluation), works[0].opened
     if isinstance(request, protocol.Validate):
-        tallies = _validate(works, calls[0].weights, request.networks)
+        tallies = validate_together(works, calls[0].weights, request.networks)
     is_exact = not opened.plan.greeting.privacy.hides("scores")
     if isinstance(request, protocol.Profile) and request.alone and is_exact:
         train_own_models(works, request.alone)
@@ -292,21 +270,6 @@ def evaluate_together(
                 yield index, site.count(work, call, request)
             case protocol.Pool() | protocol.Boost():
                 yield index, Reply(site.release(site.pool(call, request)))
-
-
-def _validate(
-    works: Sequence[Work], weights: Array, networks: protocol.Networks
-) -> list[list[Tally]]:
-    """For each site, a tally for each network."""
-    blend, rows = works[0].opened.blend, [work.scorable(work.validation) for work in works]
-    by_network = [
-        blend.learners[network].tallies([weights[blend.spans[network]]] * len(works), rows)
-        for network in networks
-    ]
-    return [
-        [rounding.for_a_sum(tally, blend.task, work.min_count) for tally in tallies]
-        for work, *tallies in zip(works, *by_network, strict=True)
-    ]
 
 
 def _check_version(coordinators: str) -> None:

@@ -1,21 +1,20 @@
 """A site's rows, encoded for one plan, and the work that is done on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, starmap
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from msgspec import Raw, Struct
 from torch import Tensor
 
 from fedapp.arrays import Array, unpack
-from fedapp.federation.protocol import SQUARES, Plan
+from fedapp.federation.protocol import Plan
 from fedapp.learning.alone import OwnRows, train_alone
 from fedapp.learning.blend import Blend
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.rows import Rows
-from fedapp.learning.scaling import inverse_scales
 from fedapp.learning.training import Job
 from fedapp.learning.visits import visit
 from fedapp.privacy.audit import NO_AUDIT, audit_sums, matched
@@ -147,26 +146,6 @@ class Work:
         return audit_sums(losses[0][members], losses[1][others])
 
 
-def steppings(blend: Blend, config: Mapping[str, Any]) -> list[Stepping]:
-    """What the server and its strategy ask of each network's steps."""
-
-    def parts(key: str) -> list[Array | None]:
-        if not isinstance(packed := config.get(key), bytes):
-            return [None] * len(blend.spans)
-        return [np.frombuffer(packed, np.float32)[span] for span in blend.spans]
-
-    return [
-        Stepping(
-            proximal_mu=float(config.get("proximal_mu", 0)),
-            correction=correction,
-            inverse_scales=None
-            if squares is None or not blend.members
-            else inverse_scales(squares),
-        )
-        for correction, squares in zip(parts("correction"), parts(SQUARES), strict=True)
-    ]
-
-
 def train_own_models(sites: Sequence[Work], request: Training) -> None:
     """Those that are not trained yet. A site without rows gets weights of zero."""
     if not (due := [site for site in sites if request not in site.own_models]):
@@ -176,7 +155,6 @@ def train_own_models(sites: Sequence[Work], request: Training) -> None:
     able = [OwnRows(site.name, site.training, site.validation) for site in due if site.training]
     models = train_alone(opened.blend, request, seed, able)
     trained = {site.name: weights for site, (weights, _) in zip(able, models, strict=True)}
+    nothing = np.zeros(opened.blend.size + len(opened.blend.members), np.float32)
     for site in due:
-        site.own_models[request] = trained.get(
-            site.name, np.zeros(opened.blend.size + len(opened.blend.members), np.float32)
-        )
+        site.own_models[request] = trained.get(site.name, nothing)

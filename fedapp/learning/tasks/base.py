@@ -119,7 +119,7 @@ class Task(ABC):
 
     def boosted(self, boosting: Boosting, targets: Array) -> Array:
         """Gradient-boosted trees' outputs for the test rows, as the network would give them."""
-        raise NotImplementedError
+        raise FedappError(f"There is no boosting for {self.schema.task}. Leave out --boosting.")
 
     def gauge(self, outputs: Array, targets: Array) -> Array:
         """A second value for each row that users follow from cycle to cycle, if there is one."""
