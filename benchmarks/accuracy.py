@@ -1,6 +1,6 @@
 """The yardstick: the defaults beside what a user with all the rows would pick.
 
-    python -m benchmarks.accuracy FOLDER [--quick] [--tables A,B] [--recipes A,B] [--seeds 0,1,2]
+    python -m benchmarks.accuracy FOLDER [--quick] [--tables A,B] [--recipes A,B] [--seeds 3,4,5]
 
 The folder has `NAME.csv.gz` files, and an `index.csv` with their `name` and `task`. The label is
 `y`, or `time` and `event`. A table is split by its `site` column, or else among `shards` sites.
@@ -68,7 +68,9 @@ def settings_of(path, task, seed, recipe):
 
 def pooled(task, train, test, seed):
     """Boosting, with a category's 255 commonest values, or Cox regression with a slight ridge."""
-    frame = pd.concat([train, test]).drop(columns=OUTCOMES, errors="ignore")
+    if task == "classification":  # its early stopping needs two rows of each class
+        train = pd.concat([train, train[~train.y.duplicated(keep=False)]])
+    frame = pd.concat([train, test], ignore_index=True).drop(columns=OUTCOMES, errors="ignore")
     if task == "survival":
         onehot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
         encoder = make_column_transformer(
@@ -152,7 +154,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="one split of the small tables")
     parser.add_argument("--tables", default="")
     parser.add_argument("--recipes", default="parallel,sequential", help=",".join(RECIPES))
-    parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--seeds", default="3,4,5")
     parser.add_argument("--results", type=Path, default=Path("accuracy.jsonl"))
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
@@ -172,8 +174,9 @@ def main():
             if (t, s, r) not in done
         }
         for future in as_completed(due):
-            done[due[future]] = future.result()
-            print(json.dumps(future.result()), file=file, flush=True)
+            if not future.exception():
+                print(json.dumps(future.result()), file=file, flush=True)
+    done |= {key: future.result() for future, key in due.items()}
     show(pd.DataFrame([done[key] for key in wanted]), recipes)
 
 

@@ -181,7 +181,7 @@ class Training(Group):
         bool, about("Keep the best cycle by validation loss, and stop when none is better.")
     ] = True
     patience: Annotated[
-        int, about("Cycles without a gain before stopping. 0: half of all, but at least 40.", ge=0)
+        int, about("Cycles without a gain before stopping. 0: chosen for the run.", ge=0)
     ] = 0
 
 

@@ -142,7 +142,7 @@ def test_shares_from_sums_equal_those_that_scipy_finds_on_pooled_rows(sureness):
 
 
 def test_a_member_that_falls_far_behind_is_stopped_for_good():
-    recipe, members = recipe_of(cycles=40), [Selection() for _ in range(3)]
+    recipe, members = recipe_of(cycles=40, earliest_stop=10), [Selection() for _ in range(3)]
     while running := unfinished(members, recipe):
         for index in running:
             members[index].consider(np.zeros(1), Tally(50, 0, [10, 15, 25][index]), recipe)

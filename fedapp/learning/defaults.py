@@ -44,15 +44,16 @@ def for_a_blend(
         pace, batch_size = Pace(steps, sampled, rows), 32 * _within(16 / sites, 1, 4)
         rate = (10 / steps) ** 0.8 * ((1 - momentum) / (1 - BLEND_MOMENTUM)) ** 0.6
     cycles = request.cycles or cycles
-    # Without validation rows nothing can tell that a member overfits, and few are slow to tell.
+    # Without validation rows, nothing can tell that a member overfits.
     prior = max(task.PRIOR, UNJUDGED_PRIOR * (validation_rows < FEWEST_VALIDATION_ROWS))
-    waiting = min(max(math.sqrt(32 / max(validation_rows, 1)), 0.15), 0.4)
     chosen: dict[str, Any] = {
         "cycles": cycles,
         "batch_size": batch_size,
         "learning_rate": round(rate, 2),
         "weight_decay": min(prior / rows, MOST_DECAY),
-        "patience": request.patience or max(round(waiting * cycles), 12),
+        "patience": request.patience or max(cycles // 4, 12),
+        # On skewed sites the loss swings, and says little until the rate has fallen.
+        "earliest_stop": 0 if request.patience else cycles // 2,
     }
     return Recipe(**vars(request) | chosen, server_momentum=momentum or 0.0, pace=pace)
 

@@ -1,12 +1,14 @@
 """The networks of the default blend. `docs/recipe.md` says what each is good for."""
 
+import math
+from dataclasses import replace
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
+from fedapp.learning.tasks.base import Task
 from fedapp.settings import Network
 from fedapp.tables.encoding import plain_inputs
-from fedapp.tables.schema import Schema
 
 MOST_WAVY_NUMBERS = 100
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -56,12 +58,25 @@ MEMBERS = (
 )  # fmt: skip
 
 
-def members_for(schema: Schema) -> tuple[Member, ...]:
+def members_for(task: Task) -> tuple[Member, ...]:
     """Those that have something to work on."""
-    numbers, codes = plain_inputs(schema)
+    numbers, codes = plain_inputs(task.schema)
     return tuple(
-        member
+        _suited(member, task)
         for member in MEMBERS
         if (numbers or codes or not member.is_plain)
         and (0 < len(numbers) <= MOST_WAVY_NUMBERS or not member.waves)
+    )
+
+
+def _suited(member: Member, task: Task) -> Member:
+    restraint = task.RESTRAINT
+    return structs.replace(
+        member,
+        network=replace(member.network, dropout=member.network.dropout * restraint),
+        rate=member.rate / math.sqrt(task.CURVATURE),
+        weight_decay=member.weight_decay * restraint,
+        input_decay=member.input_decay * restraint,
+        output_decay=member.output_decay * restraint,
+        input_dropout=member.input_dropout * restraint,
     )

@@ -48,6 +48,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     weighting: Literal["rows", "equal"]
     early_stopping: bool
     patience: Positive
+    earliest_stop: Annotated[int, Meta(ge=0)] = 0  # the cycles that every network gets
     server_momentum: float = 0.0
     pace: Pace | None = None  # in place of epochs of one batch size
 

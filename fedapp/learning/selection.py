@@ -12,7 +12,7 @@ from fedapp.errors import RefusalError
 from fedapp.learning.recipe import FEWEST_VALIDATION_ROWS, Recipe
 from fedapp.learning.tasks.base import Tally
 
-FAR_BEHIND = 2.0  # times the best loss in a blend, once a quarter of the cycles has passed
+FAR_BEHIND = 2.0  # times the best loss in a blend
 Place = tuple[int, int]  # which model, and which of its networks
 # Takes the places of the unfinished networks, and gives each one's next weights and their score.
 Advance = Callable[[list[Place]], Iterable[tuple[Place, Array, Tally]]]
@@ -48,16 +48,16 @@ class Selection(Struct):
 def unfinished(networks: Sequence[Selection], recipe: Recipe) -> list[int]:
     """Among one model's networks. One that has stopped stays so."""
     cycles = max(len(own.history) for own in networks)
-    limit = math.inf
-    if recipe.early_stopping and cycles >= max(recipe.cycles / 4, 10):
-        lowest = min(own.best_loss for own in networks)
-        limit = FAR_BEHIND * lowest if lowest > 0 else limit
+    running = [i for i, own in enumerate(networks) if len(own.history) == cycles < recipe.cycles]
+    if cycles < max(recipe.earliest_stop, 1) or not recipe.early_stopping:
+        return running
+    lowest = min(own.best_loss for own in networks)
+    limit = FAR_BEHIND * lowest if lowest > 0 and recipe.earliest_stop else math.inf
     return [
         index
-        for index, own in enumerate(networks)
-        if len(own.history) == cycles < recipe.cycles
-        and cycles - own.cycle < recipe.patience
-        and not (cycles and own.best_loss > limit)
+        for index in running
+        if cycles - networks[index].cycle < recipe.patience
+        and not networks[index].best_loss > limit
     ]
 
 

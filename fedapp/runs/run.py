@@ -85,7 +85,7 @@ class Run:
         chosen = structs.asdict(self.plan.recipe) | {"bins": self.bins, "task": self.schema.task}
         asked = self.settings.flat()
         keyed = {name.replace("_", "-"): value for name, value in chosen.items()}
-        unused = {"pace", *(OF_A_SINGLE_NETWORK if self.settings.blend else ())}
+        unused = {"pace", "earliest-stop", *(OF_A_SINGLE_NETWORK if self.settings.blend else ())}
         return {
             key: value for key, value in keyed.items() if key not in unused and value != asked[key]
         }

@@ -42,7 +42,7 @@ def agree(sites: Sites, settings: Settings) -> Checkpoint:
         settings.part(Network),
         _blends_recipe(settings, introductions, schema) if blends else _recipe(settings, summaries),
         {site.name: site.fingerprint for site in introductions},
-        members_for(schema) if blends else (),
+        members_for(task_of(schema)) if blends else (),
     )
     selections = [Selection() for _ in plan.members or [plan.network]]
     stored = replace(settings, blend=blends).flat()

@@ -68,6 +68,7 @@ class Task(ABC):
     GAUGE_RANGE: ClassVar[float] = 1.0  # of one row, in a noised score
     CURVATURE: ClassVar[float] = 1.0  # how much more sharply the loss bends than cross-entropy
     PRIOR: ClassVar[float] = 0.0  # the least of a blend's member, where each row tells little
+    RESTRAINT: ClassVar[float] = 1.0  # on its dropout and penalties; less where a row tells much
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema

@@ -37,6 +37,7 @@ MOST_GROUPS = 10
 class Regression(Task):
     GAUGE_RANGE = 3.0
     CURVATURE = 3.0
+    RESTRAINT = 0.25
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
