@@ -27,7 +27,7 @@ demo-deploy: install
 	PATH="$(abspath $(BIN)):$$PATH" $(SANDBOX) deploy/demo.sh
 
 test: install wheel
-	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(SANDBOX) $(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 40
 
 test-quick: install
 	$(SANDBOX) $(BIN)/pytest --numprocesses 2 -m 'not slow'
