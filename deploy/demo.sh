@@ -29,7 +29,7 @@ done
 cat coordinator.log
 # The first run is masked. The second hands the weights from site to site, which each site has
 # allowed with --allow-single-updates.
-fedapp train consortium --label diagnosis --cycles 10 --out run
-fedapp train consortium --label diagnosis --cycles 5 --strategy sequential --out run-sequential
+fedapp train consortium --label diagnosis --cycles 5 --out run
+fedapp train consortium --label diagnosis --cycles 3 --strategy sequential --no-blend --out run-sequential
 fedapp status consortium
 echo "All of it is in $PWD"

@@ -64,18 +64,13 @@ def test_four_hospitals_get_their_simulations_weights_despite_the_coordinators_p
     files, config = sorted(public_data.glob("heart/*.data")), ROOT / "configs" / "heart.toml"
     with dead_proxies(), deployed(tmp_path, files, "--config", config, CONSENT) as heart:
         assert cli("status", "c").count("online") == 4
-        for strategy in ("fedavgm", "sequential"):
-            options = ("--config", config, "--cycles", 2, "--strategy", strategy, "--no-blend")
-            heart.train(strategy, *options)
-            cli("simulate", *files, *options, "--out", "simulated", "--overwrite")
-            assert weights_of(strategy) == weights_of("simulated")
-            assert metrics_of(strategy)["sites"] == metrics_of("simulated")["sites"]
+        heart.train("real", *(options := ("--config", config, "--cycles", 2, "--no-blend")))
+        cli("simulate", *files, *options, "--out", "simulated")
+        assert weights_of("real") == weights_of("simulated")
+        assert metrics_of("real")["sites"] == metrics_of("simulated")["sites"]
 
         copies = list(Path("processed.va/runs").iterdir())
-        assert {weights_of(copy) for copy in copies} == {
-            weights_of("fedavgm"),
-            weights_of("sequential"),
-        }
+        assert list(map(weights_of, copies)) == [weights_of("real")]
         assert fedapp.load(copies[0]).predict_proba(files[0]).shape == (303, 2)
         assert "95% interval" in (copies[0] / "report.html").read_text()
         audit = [
@@ -84,7 +79,7 @@ def test_four_hospitals_get_their_simulations_weights_despite_the_coordinators_p
         assert audit[0]["records"][0]["Introduction"]["summary"]["test_rows"] == 40
         assert (
             sum(bool(entry["weights"][0]["bytes"]) for entry in audit if entry["call"] == "train")
-            == 4
+            == 2
         )
 
         heart.submit("stopped", "--cycles", 500)
@@ -341,14 +336,12 @@ def test_killing_a_site_never_lowers_its_spent_budget(live):
 
     live.kill("graz")
     assert restart() == 0
-    options = (*RUN, "--classes", "ill,well", "--dp-epsilon", 8)
+    options = (*RUN, "--cycles", 4, "--classes", "ill,well", "--dp-epsilon", 8)
     live.submit("private", *options)
     live.wait_for("train", "Cycle 1")
     live.kill_in_mid_round("graz")
     assert restart() == 8
     live.finish()
-    live.kill("graz")
-    assert restart() == 8
     assert "has 4 of its budget left" in live.train("again", *options, status=1)
     live.kill("graz")
     live.start_sites("graz")

@@ -5,8 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from flwr.app import Context, RecordDict
 
 from fedapp.engines.processes import flower_environment, free_port
+from fedapp.engines.serving import simulated_client
+from fedapp.errors import FedappError
+from fedapp.settings import Settings
 from tests.helpers import ROOT, TASKS, flags, metrics_of, weights_of
 from tests.processes import dead_proxies, marked, survivors, wait_until
 
@@ -21,7 +25,7 @@ def test_ray_gives_the_local_weights_and_leaves_no_process(
     cli, task_files, task, strategy, workers
 ):
     common = ("simulate", *(path.name for path in task_files), *flags(TASKS[task]), "--cycles", 3)
-    common += ("--strategy", strategy, *(("--dropout", 0.2) if task == "regression" else ()))
+    common += ("--strategy", strategy, *(() if task == "survival" else ("--dropout", 0.2)))
     common += ("--secure-aggregation",) * (task == "survival")
     cli(*common, "--out", "local")
     with marked() as mark, dead_proxies():
@@ -80,12 +84,20 @@ def test_plain_flwr_run_from_a_second_checkout(cli, tmp_path):
 
     with marked() as mark:
         assert "FAILED. Give 'a' as an absolute path" in flwr_run("out='a'", stale)
-        assert "ask for 5 clients, but Flower runs 3" in flwr_run("clients=5", ROOT)
-        printed = flwr_run(f"strategy='sequential' cycles=2 out='{tmp_path / 'b'}'", ROOT)
+        printed = flwr_run(
+            f"strategy='sequential' cycles=2 blend=false out='{tmp_path / 'b'}'", ROOT
+        )
     assert "No additional application dependencies" in printed
     assert "the run succeeded" in printed
     cli("simulate", "--config", "b/config.toml", "--out", "c")
     assert weights_of("b") == weights_of("c")
+
+
+def test_other_clients_than_nodes_are_refused():
+    run_config = Settings(data=("wdbc",), label="diagnosis", clients=5).flat()
+    context = Context(0, 0, {"num-partitions": 3, "partition-id": 0}, RecordDict(), run_config)
+    with pytest.raises(FedappError, match="ask for 5 clients, but Flower runs 3"):
+        simulated_client(context)
 
 
 def test_nobody_is_contacted_by_default(tmp_path):

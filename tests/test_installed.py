@@ -48,8 +48,11 @@ def test_the_readmes_commands(shell, public_data):
     patients(20, 2).to_csv("new.csv", index=False)
     lines = re.findall(r"^(?:fedapp|flwr|make demo).*", Path("README.md").read_text(), re.MULTILINE)
     assert len(lines) >= 6
+    config = Path("configs/sequential.toml")
+    config.write_text(config.read_text().replace("cycles = 20", "cycles = 2"))
 
     for line in lines:
+        line = line.replace("fedapp simulate", "fedapp simulate --cycles 2")
         printed = shell(line.replace("make ", f"make --old-file=install BIN={BIN} SANDBOX= ", 1))
         assert "report.html" in printed or "20 predictions" in printed, printed
 

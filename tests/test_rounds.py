@@ -126,9 +126,9 @@ def test_128_clients_with_one_training_row_each(strategy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["fedavg", "sequential"])
 @pytest.mark.parametrize(
-    ("name", "seeds", "floor"), [("adult", 1, 0.845), ("breast-cancer", 5, 0.96)]
+    ("strategy", "name", "seeds", "floor"),
+    [("fedavg", "adult", 1, 0.845), ("sequential", "breast-cancer", 5, 0.96)],
 )
 def test_accuracy_on_real_tables(public_data, strategy, name, seeds, floor):
     runs = [run(data=name, clients=8, strategy=strategy, seed=seed) for seed in range(seeds)]

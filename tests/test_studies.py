@@ -100,7 +100,7 @@ def test_a_study_ranks_choices_and_survives_failed_and_absent_ones(cli, site_fil
 
 @pytest.mark.slow
 def test_a_study_repeats_damaged_results_and_those_of_another_fedapp(cli, monkeypatch):
-    Path("study.toml").write_text("data = 'wdbc'\ncycles = 2\n[grid]\nseed = [0, 1]")
+    Path("study.toml").write_text("data = 'wdbc'\ncycles = 2\nblend = false\n[grid]\nseed = [0, 1]")
     cli(*(command := ("study", "study.toml", "--out", "s", "--workers", 1)))
     before = Path("s/results.csv").read_text()
     next(Path("s/runs").iterdir()).write_text("{")
@@ -114,7 +114,7 @@ def test_a_study_repeats_damaged_results_and_those_of_another_fedapp(cli, monkey
 @pytest.mark.slow
 def test_a_killed_study_resumes_on_a_two_node_cluster(cli, site_files, tmp_path):
     Path("study.toml").write_text(
-        STUDY.replace("cycles = 4", "cycles = 300\nearly-stopping = false")
+        STUDY.replace("cycles = 4", "cycles = 100\nearly-stopping = false\nbaselines = false")
     )
     arguments = [
         "study",
