@@ -112,7 +112,8 @@ def _train_stack(recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
         if private and trace:
             private(losses, trace, batch.shares, gradients)
         else:
-            parts = torch.autograd.grad(losses, model.ordered_parameters, batch.shares)
+            # Passing the shares as `grad_outputs` would make torch import SymPy.
+            parts = torch.autograd.grad((losses * batch.shares).sum(), model.ordered_parameters)
             torch.cat([*(part.flatten(1) for part in parts), padding], 1, out=gradients)
             _shorten(gradients, recipe.max_gradient)
         step()
