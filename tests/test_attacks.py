@@ -23,6 +23,7 @@ from fedapp.tables.summary import summarise
 from tests.guarded import Guarded
 from tests.helpers import patients, table_of
 
+pytestmark = pytest.mark.slow
 ONE_CYCLE = {"cycles": 1, "weight_decay": 0}
 
 

@@ -86,6 +86,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(cli, arguments, message):
     assert not list(Path().glob("runs/*"))
 
 
+@pytest.mark.slow
 def test_predict_scores_each_row_in_order(cli, site_files):
     cli("simulate", *site_files, "--label", "outcome", "--cycles", 20, "--out", "a")
     new = patients(300, seed=9)

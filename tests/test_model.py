@@ -156,6 +156,7 @@ def test_onnx_agrees_with_predict(cli, options):
     np.testing.assert_allclose(first, probabilities[:1], atol=1e-6)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         fedapp.FederatedClassifier(cycles=10, hidden=32),

@@ -106,6 +106,7 @@ def test_a_finished_run_is_complete_only_for_its_own_data(cli, command, site_fil
     assert "data of linz has changed since" in cli(*command, "a", "--resume", status=1)
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_a_damaged_checkpoint_is_refused(cli, command, interrupt, data):
     if not (whole := Path("whole")).exists():
