@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 from pathlib import Path
 
@@ -48,6 +49,12 @@ def site_files(tmp_path):
     for seed, path in enumerate(paths):
         patients(150 + 50 * seed, seed).to_csv(path, index=False)
     return paths
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """So that a test of what a private run learns does not fail by chance."""
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture

@@ -219,6 +219,7 @@ def test_it_beats_pooled_boosting_among_useless_columns_on_skewed_sites(tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"validation_size": 0}, {"dp_epsilon": 3}], ids=str)
+@pytest.mark.usefixtures("seeded_noise")
 def test_risks_are_calibrated_where_the_signal_is_weak_and_sites_unequal(tmp_path, options):
     def made(rows, seed):
         rng, table = np.random.default_rng(seed), patients(rows, seed)

@@ -336,7 +336,7 @@ def test_killing_a_site_never_lowers_its_spent_budget(live):
 
     live.kill("graz")
     assert restart() == 0
-    options = (*RUN, "--cycles", 4, "--classes", "ill,well", "--dp-epsilon", 8)
+    options = (*RUN, "--classes", "ill,well", "--dp-epsilon", 8)
     live.submit("private", *options)
     live.wait_for("train", "Cycle 1")
     live.kill_in_mid_round("graz")

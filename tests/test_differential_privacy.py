@@ -271,6 +271,7 @@ def test_the_ledger_holds_across_runs_and_no_reply_is_drawn_twice(site_files):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("seeded_noise")
 def test_adult_at_epsilon_one(cli, public_data):
     cli("simulate", "adult", "--clients", 8, "--dp-epsilon", 1, "--out", "a")
     assert metrics_of("a")["test"]["federated"]["accuracy"] > 0.83

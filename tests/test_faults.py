@@ -124,7 +124,7 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
 
 def test_a_quorum_does_without_a_site_whose_file_has_changed(live):
     original = live.files["linz"].read_bytes()
-    options = (*RUN, "--cycles", 6, "--quorum", 2, "--site-timeout", 30)
+    options = (*RUN, "--cycles", 9, "--quorum", 2, "--site-timeout", 30)
     live.submit("changed", *options)
     live.wait_for("train", "Cycle 1,")
     live.kill("linz")

@@ -203,6 +203,7 @@ def test_a_run_can_name_the_task_or_the_time_that_the_sites_left_open(task_files
 @pytest.mark.parametrize(
     ("task", "offset"), [("regression", 0), ("regression", 1e6), ("survival", 0)]
 )
+@pytest.mark.usefixtures("seeded_noise")
 def test_the_new_tasks_learn_under_differential_privacy(tmp_path, task, offset):
     table = with_outcomes(patients(9000))
     _, test, predicted = trained(
