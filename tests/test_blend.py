@@ -79,6 +79,7 @@ def test_a_members_steps_equal_those_written_out_with_plain_torch():
     np.testing.assert_allclose(trained.squares, sum(measured) / 4, rtol=0.01, atol=1e-8)
 
 
+@pytest.mark.slow
 @trials(max_examples=10)
 @given(
     task=st.sampled_from(list(TASKS)),

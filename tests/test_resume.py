@@ -11,6 +11,8 @@ from fedapp.runs.checkpoint import Checkpoints
 from strategies import STRATEGIES
 from tests.helpers import damaged, fill, metrics_of, weights_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(site_files):
@@ -39,8 +41,8 @@ def interrupt(cli, monkeypatch):
     "options",
     [
         *(f"--strategy {name} --no-baselines" for name in STRATEGIES),
-        pytest.param("--blend --no-baselines", marks=pytest.mark.slow),
-        pytest.param("--blend --strategy sequential", marks=pytest.mark.slow),
+        "--blend --no-baselines",
+        "--blend --strategy sequential",
     ],
 )
 def test_a_resumed_run_equals_an_undisturbed_one(cli, command, interrupt, options):
@@ -53,7 +55,6 @@ def test_a_resumed_run_equals_an_undisturbed_one(cli, command, interrupt, option
     assert not Path("a.checkpoint").exists()
 
 
-@pytest.mark.slow
 def test_a_run_resumes_on_ray(cli, command, interrupt):
     interrupt(*command, "a")
     assert "after cycle 3" in cli(*command, "a", "--resume", "--engine", "ray", "--workers", 1)
@@ -106,7 +107,6 @@ def test_a_finished_run_is_complete_only_for_its_own_data(cli, command, site_fil
     assert "data of linz has changed since" in cli(*command, "a", "--resume", status=1)
 
 
-@pytest.mark.slow
 @given(st.data())
 def test_a_damaged_checkpoint_is_refused(cli, command, interrupt, data):
     if not (whole := Path("whole")).exists():
