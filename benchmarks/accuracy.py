@@ -1,6 +1,6 @@
 """The yardstick: the defaults beside what a user with all the rows would pick.
 
-    python -m benchmarks.accuracy FOLDER [--quick] [--tables A,B] [--recipes A,B] [--seeds 3,4,5]
+    python -m benchmarks.accuracy FOLDER [--quick] [--tables A,B] [--recipes A,B] [--seeds 6,7,8]
 
 The folder has `NAME.csv.gz` files, and an `index.csv` with their `name` and `task`. The label is
 `y`, or `time` and `event`. A table is split by its `site` column, or else among `shards` sites.
@@ -11,6 +11,7 @@ is added to the `--results` file at once, and is not worked out again.
 import argparse
 import json
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import lru_cache
 from pathlib import Path
@@ -32,6 +33,7 @@ from benchmarks.measure import header, row
 from fedapp.api.model import Model
 from fedapp.engines.local import run_locally
 from fedapp.engines.simulated import load_tables, simulated_clients
+from fedapp.errors import FedappWarning
 from fedapp.settings import Holdout, Settings
 
 RECIPES = {
@@ -63,7 +65,7 @@ def settings_of(path, task, seed, recipe):
     values |= {"clients": 8, "partition": "shards"} | RECIPES.get(recipe, {})
     if "site" in read(path):
         values |= {"clients": 0, "partition": "iid", "site-column": "site"}
-    return Settings.parse(values | {"baselines": False, "workers": 1})
+    return Settings.parse(values | {"baselines": False, "workers": 1, "importance": "never"})
 
 
 def pooled(task, train, test, seed):
@@ -109,7 +111,7 @@ def measure(path, task, seed, recipe):
     sites = simulated_clients(tables, settings)
     held = np.concatenate([site.data.split(settings.part(Holdout)).test for site in sites])
     train, test = frame.drop(index=held), frame.loc[held]
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=FedappWarning):
         if recipe == "pooled":
             predicted = pooled(task, train, test, seed)
         else:
@@ -154,7 +156,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="one split of the small tables")
     parser.add_argument("--tables", default="")
     parser.add_argument("--recipes", default="parallel,sequential", help=",".join(RECIPES))
-    parser.add_argument("--seeds", default="3,4,5")
+    parser.add_argument("--seeds", default="6,7,8")
     parser.add_argument("--results", type=Path, default=Path("accuracy.jsonl"))
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()

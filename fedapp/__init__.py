@@ -4,25 +4,28 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, FedappWarning
 from fedapp.version import __version__
 
 if TYPE_CHECKING:
     from fedapp.api.estimators import FederatedClassifier, FederatedRegressor
     from fedapp.api.model import load
-    from fedapp.api.simulation import simulate
+    from fedapp.api.simulation import evaluate, simulate
 
 __all__ = [
     "FedappError",
+    "FedappWarning",
     "FederatedClassifier",
     "FederatedRegressor",
     "__version__",
+    "evaluate",
     "load",
     "simulate",
 ]
 _MODULES = {
     "FederatedClassifier": "estimators",
     "FederatedRegressor": "estimators",
+    "evaluate": "simulation",
     "load": "model",
     "simulate": "simulation",
 }

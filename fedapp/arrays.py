@@ -42,3 +42,12 @@ def unpack(content: Any, kind: type[Record]) -> Record:
 def to_json(record: object) -> bytes:
     compact = msgspec.json.encode(record, enc_hook=lambda array: array.tolist())
     return msgspec.json.format(compact, indent=1) + b"\n"
+
+
+def significant(values: Array, digits: int = 4) -> Array:
+    """
+    >>> significant(np.array([-12.3456, 0.0])).tolist()
+    [-12.35, 0.0]
+    """
+    rounded = [float(f"{value:.{digits}g}") for value in values.flat]
+    return np.array(rounded).reshape(values.shape)

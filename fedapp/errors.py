@@ -13,6 +13,10 @@ class RefusalError(FedappError):
     """A site's objection to a run. It holds no cell value or path, so it may leave the site."""
 
 
+class FedappWarning(UserWarning):
+    """Rows were scored that do not look like the model's training rows."""
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message.
 

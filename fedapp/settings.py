@@ -17,6 +17,7 @@ from msgspec import Meta
 from fedapp.errors import FedappError, suggestion
 
 MAX_CLIENTS = 1024
+NO_LAYERS = "none"
 Part = TypeVar("Part", bound="Group")
 Texts = tuple[str, ...]
 
@@ -98,6 +99,12 @@ class Reading(Group):
         int, about("No name, count or average of fewer rows leaves a site.", ge=1)
     ] = 5
 
+    def corrected(self, **changes: Any) -> Self:
+        """For a further file. Lists of corrections add to these, and other settings replace."""
+        for name in changes.keys() & {"rename", "recode", "missing", "numeric"}:
+            changes[name] = tuple(dict.fromkeys(getattr(self, name) + changes[name]))
+        return replace(self, **changes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation(Group):
@@ -148,7 +155,7 @@ class Network(Group):
 
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=8192)], ...],
-        about("Widths of the hidden layers, such as 128,64.", min_length=1, max_length=16),
+        about("Widths of the hidden layers, such as 128,64. none: a linear model.", max_length=16),
     ] = (128,)
     activation: Annotated[Literal["tanh", "relu", "silu"], about("The hidden activation.")] = "relu"
     dropout: Annotated[float, about("Dropout after each hidden layer.", ge=0, lt=1)] = 0.0
@@ -156,6 +163,9 @@ class Network(Group):
         Literal["softmax", "sigmoid", "tanh"],
         about("The last layer. Sigmoid and tanh are one unit, for two classes."),
     ] = "softmax"
+
+    def flat(self) -> dict[str, str | int | float | bool]:
+        return super().flat() | ({} if self.hidden else {"hidden": NO_LAYERS})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +243,35 @@ class Coordination(Group):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Design(Group):
+    """The question, and how the model is checked"""
+
+    positive: Annotated[str, about("Of two classes, the one to find. By default the rarer.")] = ""
+    threshold: Annotated[
+        str,
+        about(
+            "The risk from which a row is predicted positive, such as 0.2, or a target to meet on "
+            "the validation rows: sensitivity=0.9, specificity=0.9 or ppv=0.5."
+        ),
+    ] = ""
+    hold_out: Annotated[Texts, about("Sites that do not train, and only validate the model.")] = ()
+    hold_out_each: Annotated[
+        bool, about("Also leave out each site in turn, and validate there. One more run for each.")
+    ] = False
+    by: Annotated[Texts, about("Columns to break the results down by, such as sex.")] = ()
+    adapt: Annotated[bool, about("Fit each site an offset of its own, which it keeps.")] = True
+    importance: Annotated[
+        Literal["auto", "always", "never"],
+        about("Measure which columns matter. auto: if there are at most 100."),
+    ] = "auto"
+    start_from: Annotated[str, about("A run folder whose model and encoding to go on from.")] = ""
+
+    @property
+    def chooses_threshold(self) -> bool:
+        return "=" in self.threshold
+
+
+@dataclass(frozen=True, kw_only=True)
 class Privacy(Group):
     """How the rows are protected"""
 
@@ -290,7 +329,7 @@ class Operation(Group):
     ] = 600.0
 
 
-GROUPS = (Simulation, Reading, Holdout, Network, Training, Coordination, Privacy, Operation)
+GROUPS = (Simulation, Reading, Design, Holdout, Network, Training, Coordination, Privacy, Operation)
 OF_A_SINGLE_NETWORK = (
     *Network.annotations(), "optimizer", "learning-rate", "weight-decay", "local-epochs",
     "batch-size",
@@ -298,7 +337,9 @@ OF_A_SINGLE_NETWORK = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Operation, Privacy, Coordination, Training, Network, Holdout, Reading, Simulation):
+class Settings(
+    Operation, Privacy, Coordination, Training, Network, Holdout, Design, Reading, Simulation
+):
     """All that decides a run."""
 
     def __post_init__(self) -> None:
@@ -313,6 +354,11 @@ class Settings(Operation, Privacy, Coordination, Training, Network, Holdout, Rea
         settings = super().parse(values)
         is_named = any(values.get(key) not in (None, "") for key in OF_A_SINGLE_NETWORK)
         return replace(settings, blend=False) if is_named else settings
+
+    @property
+    def is_fitted_exactly(self) -> bool:
+        """Under differential privacy, a linear model is trained as any other network."""
+        return not (self.hidden or self.dp_epsilon)
 
     def flat(self) -> dict[str, str | int | float | bool]:
         return super().flat() | dict.fromkeys(OF_A_SINGLE_NETWORK if self.blend else (), "")
@@ -353,8 +399,8 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
     kind = get_args(annotation)[0]
     if is_list(annotation):
         items = split(str(value)) if isinstance(value, str | int | float | Path) else value
-        value = [str(item) for item in items]
-    elif kind is str and isinstance(value, int | Path):
+        value = [str(item) for item in items if (key, str(item).lower()) != ("hidden", NO_LAYERS)]
+    elif kind is str and isinstance(value, int | float | Path):
         value = str(value)
     elif kind is float and isinstance(value, str) and value.startswith("."):
         value = "0" + value

@@ -17,16 +17,13 @@ def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-class Deployment:
+class Processes:
+    """Commands in the background, each with its log."""
+
     command = (sys.executable, "-m", "fedapp")
 
-    def __init__(self, folder, files, options):
-        self.folder, self.files, self.options = folder, {path.stem: path for path in files}, options
-        self.address = f"127.0.0.1:{free_port()}"
-        self.consortium = Consortium(folder / "c")
-        if not self.consortium.folder.exists():
-            Consortium.create(folder / "c", self.address, [], list(self.files))
-        self.processes, self.relays = {}, {name: Relay(self.address) for name in self.files}
+    def __init__(self, folder):
+        self.folder, self.processes = folder, {}
 
     def start(self, name, *arguments, **variables):
         with (self.folder / f"{name}.log").open("w") as log:
@@ -47,6 +44,17 @@ class Deployment:
     def wait_for(self, name, text):
         wait_until(lambda: text in self.log(name) or self.processes[name].poll() is not None, 120)
         assert text in self.log(name), self.log(name)
+
+
+class Deployment(Processes):
+    def __init__(self, folder, files, options):
+        super().__init__(folder)
+        self.files, self.options = {path.stem: path for path in files}, options
+        self.address = f"127.0.0.1:{free_port()}"
+        self.consortium = Consortium(folder / "c")
+        if not self.consortium.folder.exists():
+            Consortium.create(folder / "c", self.address, [], list(self.files))
+        self.relays = {name: Relay(self.address) for name in self.files}
 
     def start_coordinator(self):
         self.start("coordinator", "coordinator", "c", "--listen", self.address)

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from hypothesis import strategies as st
 
+from fedapp.api.model import Model
 from fedapp.engines.local import run_locally
-from fedapp.engines.simulated import load_tables
+from fedapp.engines.simulated import load_tables, simulated_clients
 from fedapp.federation.site.data import read_table
 from fedapp.settings import Reading
 from fedapp.tables.cells import frame_cells
@@ -45,12 +46,23 @@ def settings_of(**values):
     return settings_for({name.replace("_", "-"): value for name, value in values.items()})
 
 
-QUICK = {"baselines": False, "blend": False}  # unless a test asks for them
+QUICK = {"baselines": False, "blend": False, "importance": "never"}  # unless a test asks for them
 
 
 def run(**values):
     settings = settings_of(**QUICK | values)
     return run_locally(load_tables(settings), settings, lambda _: None)
+
+
+def model_of(finished):
+    return Model(finished.blend, finished.weights, finished.settings, offsets=finished.offsets)
+
+
+def held_rows(finished, frame, part="test"):
+    """Of a run on one file."""
+    sites = simulated_clients(load_tables(finished.settings), finished.settings)
+    splits = (site.data.split(finished.plan.greeting.holdout) for site in sites)
+    return frame.loc[np.concatenate([getattr(split, part) for split in splits])]
 
 
 def scored(finished, way="federated"):

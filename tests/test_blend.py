@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss
 import fedapp
 from fedapp.arrays import pack
 from fedapp.errors import FedappError
-from fedapp.federation.protocol import PLAN, RECORD, Call, Train
+from fedapp.federation.protocol import PLAN, RECORD, Call, Derive, Masking, Scatter, Train
 from fedapp.learning.batches import NO_ROW, drawn_batches
 from fedapp.learning.blend import Blend
 from fedapp.learning.cores import computing
@@ -184,8 +184,13 @@ def test_a_private_site_trains_no_blend_and_no_cycle_before_the_first(site_files
     sites = Guarded(site_files, max_epsilon=50)
     plan = sites.train(blend=True, dp_epsilon=8, cycles=1, classes="ill,well").plan
     assert not plan.members
-    with pytest.raises(ValueError, match="cannot be trained privately"):
-        structs.replace(plan, members=MEMBERS)
+    forged = {PLAN: pack(structs.replace(plan, members=MEMBERS)), RECORD: pack(Train(1, False))}
+    keys = {"masking": pack(Masking(b"", {name: name.encode() for name in "abc"}))}
+    with pytest.raises(FedappError, match="cannot be trained under differential privacy"):
+        sites.client().fit([np.zeros(10**6, np.float32)], forged | keys)
+    for request in (Derive(), Scatter()):
+        with pytest.raises(FedappError, match="no exact sum"):
+            sites.client().evaluate([np.zeros(1)], {PLAN: pack(plan), RECORD: pack(request)})
     with pytest.raises(FedappError, match="more cycles"):
         sites.client().prepare(Call("fit", {PLAN: pack(plan), RECORD: pack(Train(0, False))}))
 

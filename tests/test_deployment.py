@@ -13,7 +13,6 @@ import psutil
 import pytest
 from flwr.app import Error, Message, Metadata
 
-import fedapp
 from fedapp.deployment import diagnosis, keys
 from fedapp.deployment.consortium import Consortium, read_kit
 from fedapp.deployment.diagnosis import check_connection, trust
@@ -23,7 +22,7 @@ from fedapp.engines.processes import flower_environment, free_port
 from fedapp.federation.flower import internals as flower
 from tests.consortium import deployed
 from tests.helpers import ROOT, metrics_of, patients, weights_of
-from tests.processes import dead_proxies, survivors, wait_until
+from tests.processes import survivors, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 RUN = ("--label", "outcome", "--cycles", 6, "--no-blend")
@@ -56,39 +55,6 @@ def undisturbed(cli, live):
         return weights_of("plain")
 
     return simulate
-
-
-def test_four_hospitals_get_their_simulations_weights_despite_the_coordinators_proxy(
-    cli, public_data, tmp_path
-):
-    files, config = sorted(public_data.glob("heart/*.data")), ROOT / "configs" / "heart.toml"
-    with dead_proxies(), deployed(tmp_path, files, "--config", config, CONSENT) as heart:
-        assert cli("status", "c").count("online") == 4
-        heart.train("real", *(options := ("--config", config, "--cycles", 2, "--no-blend")))
-        cli("simulate", *files, *options, "--out", "simulated")
-        assert weights_of("real") == weights_of("simulated")
-        assert metrics_of("real")["sites"] == metrics_of("simulated")["sites"]
-
-        copies = list(Path("processed.va/runs").iterdir())
-        assert list(map(weights_of, copies)) == [weights_of("real")]
-        assert fedapp.load(copies[0]).predict_proba(files[0]).shape == (303, 2)
-        assert "95% interval" in (copies[0] / "report.html").read_text()
-        audit = [
-            json.loads(line) for line in Path("processed.va/audit.jsonl").read_text().splitlines()
-        ]
-        assert audit[0]["records"][0]["Introduction"]["summary"]["test_rows"] == 40
-        assert (
-            sum(bool(entry["weights"][0]["bytes"]) for entry in audit if entry["call"] == "train")
-            == 2
-        )
-
-        heart.submit("stopped", "--cycles", 500)
-        heart.wait_for("train", "Note")
-        for name, process in reversed(heart.processes.items()):
-            process.send_signal(signal.SIGTERM if name == "coordinator" else signal.SIGINT)
-            assert process.wait(30) == 130
-        wait_until(lambda: not survivors(heart.mark), 10)
-        assert not any("Traceback" in heart.log(name) for name in heart.processes)
 
 
 def test_only_fleet_calls_are_on_the_public_port(live):

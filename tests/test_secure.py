@@ -81,7 +81,8 @@ def test_masks_change_no_bit_for_sites_of_any_size(site_files, options):
 
 
 def test_every_share_of_a_default_site_is_uniform_noise(site_files):
-    (sites := Guarded(site_files)).train(label="outcome", cycles=1, blend=True, baselines=True)
+    design = {"by": "ward", "threshold": "ppv=0.5", "importance": "auto"}
+    (sites := Guarded(site_files)).train(cycles=1, blend=True, baselines=True, **design)
     shares = [
         (call, reply) for _, call, reply in sites.wire.seen if call.method != "get_properties"
     ]
@@ -91,6 +92,10 @@ def test_every_share_of_a_default_site_is_uniform_noise(site_files):
         "Mix",
         "Profile",
         "Count",
+        "Scatter",
+        "ProfileEach",
+        "CountEach",
+        "Shuffle",
     }
     for _, reply in shares:
         numbers = np.concatenate([unpack(reply.record, Share).numbers, *reply.arrays])

@@ -41,7 +41,7 @@ def test_clean_sites_give_no_finding(site_files):
         (lambda t: t.assign(outcome=t.outcome.mask(t.index < 7)), "left out: 7 at linz"),
         (
             lambda t: t.assign(outcome=t.outcome.mask(t.index < 12, t.ward + t.smoker)),
-            "too rare at their site",
+            "rare at a site is not named",
         ),
     ],
 )

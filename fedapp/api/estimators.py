@@ -26,10 +26,10 @@ from fedapp.runs.metrics import metrics
 from fedapp.settings import Operation, Reading, Settings
 from fedapp.tables.cells import Cells, frame_cells
 
-LABEL, SITE = "(label)", "(site)"
+LABEL, SITE, GROUP = "(label)", "(site)", "(group)"
 NOT_FOR_FIT = {
     *Operation.annotations(), "engine", "data", "label", "task", "time", "site-column", "classes",
-    "column-names", "sheet",
+    "column-names", "sheet", "start-from",
 }  # fmt: skip
 
 
@@ -69,17 +69,18 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         self.weight_decay, self.early_stopping = weight_decay, early_stopping
         self.random_state, self.settings = random_state, settings
 
-    def fit(self, X: Any, y: Any, sites: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sites: Any = None, groups: Any = None) -> Self:
         """Train on `X`, [rows, columns], and `y`, [rows].
 
         `sites`, [rows], gives each row's site. Without it, the rows are split among `clients`.
+        `groups`, [rows], names each row's person, whose rows stay on one side of each split.
         """
         if y is None:
             raise FedappError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         cells, y = self._cells(X, reset=True), column_or_1d(y, warn=True)
-        check_consistent_length(X, y, sites)
+        check_consistent_length(X, y, sites, groups)
         if len(y) == 1:
             raise FedappError("Training needs more than 1 sample.")
         if pd.isna(y).any():
@@ -88,12 +89,13 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             raise FedappError("`sites` has missing values. Give each row a site.")
         labels, settings = self._labels(y, self._settings(len(y), has_sites=sites is not None))
         cells.append(LABEL, pa.chunked_array([labels]))
-        if sites is not None:
-            cells.append(
-                SITE, pa.chunked_array([pd.array(np.asarray(sites), "string")]).cast(pa.string())
-            )
-        run = run_locally(load_tables(settings, cells), settings, lambda _: None)
-        self.model_ = Model(run.blend, run.weights, settings.part(Reading))
+        for name, names in ((SITE, sites), (GROUP, groups)):
+            if names is not None:
+                text = pa.chunked_array([pd.array(np.asarray(names), "string")])
+                cells.append(name, text.cast(pa.string()))
+        settings = settings if groups is None else replace(settings, id_column=GROUP)
+        run = run_locally(load_tables(settings, {"X": cells}), settings, lambda _: None)
+        self.model_ = Model(run.blend, run.weights, settings.part(Reading), offsets=run.offsets)
         self.metrics_ = metrics(run)
         return self
 
@@ -168,7 +170,15 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         classes = tuple(map(str, range(len(self.classes_))))
-        return codes, replace(settings, categorical=(*settings.categorical, LABEL), classes=classes)
+        code = dict(zip(map(str, self.classes_), classes, strict=True))
+        if settings.positive and settings.positive not in code:
+            raise FedappError(f"y has no class {settings.positive!r} to be the positive one.")
+        return codes, replace(
+            settings,
+            categorical=(*settings.categorical, LABEL),
+            classes=classes,
+            positive=code.get(settings.positive, ""),
+        )
 
 
 class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]

@@ -1,7 +1,8 @@
 """A trained model, which scores raw rows."""
 
 import os
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,20 +12,25 @@ import torch
 
 from fedapp import files
 from fedapp.arrays import Array
-from fedapp.errors import FedappError
+from fedapp.errors import FedappError, FedappWarning, suggestion
 from fedapp.learning.blend import Blend
 from fedapp.learning.cores import computing, spread
 from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
 from fedapp.settings import Reading
 from fedapp.tables.cells import COMPRESSED, WORKBOOKS, Cells, frame_cells, key, read_cells
-from fedapp.tables.encoding import Encoder, recode
+from fedapp.tables.encoding import Encoder
 from fedapp.tables.export import csv_bytes
+from fedapp.tables.misfit import misfit_rows
 from fedapp.tables.reading import unlabelled_table
 from fedapp.tables.schema import Schema
 from fedapp.tables.table import Table
 
 BLOCK_ROWS = 20_000
+NO_OFFSETS = (
+    "A real site keeps its offset in its own copy of the run. There is none under differential "
+    "privacy, or with a skewed partition."
+)
 NewRows = pd.DataFrame | str | Path
 
 
@@ -36,6 +42,7 @@ class Model:
     weights: Array
     reading: Reading
     folder: Path | None = None
+    offsets: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:
@@ -73,20 +80,31 @@ class Model:
         blend, weights = self.blend.used(self.weights)
         return blend.module(weights).eval()
 
+    def at_site(self, site: str) -> Self:
+        """The model as adapted to one of the sites that trained it."""
+        offset = self.offsets.get(site) or {key(n): own for n, own in self.offsets.items()}.get(
+            key(site)
+        )
+        if not offset:
+            hint = suggestion(site, self.offsets) if self.offsets else NO_OFFSETS
+            raise FedappError(f"This model has not been adapted to a site {site!r}. {hint}")
+        weights = self.blend.shifted(self.weights, np.array(offset))
+        return replace(self, weights=weights, offsets={})
+
     def reading_with(self, **changes: Any) -> Self:
         """Lists of corrections add to the run's. Any other setting replaces it."""
-        for name in changes.keys() & {"rename", "recode", "missing", "numeric"}:
-            changes[name] = getattr(self.reading, name) + changes[name]
-        return replace(self, reading=replace(self.reading, **changes))
+        return replace(self, reading=self.reading.corrected(**changes))
 
     def score(self, cells: Cells) -> dict[str, Array]:
         table, _ = unlabelled_table(cells, self.reading, self.schema.kinds)
+        for note in misfit_rows(table, self.schema):
+            warnings.warn(note, FedappWarning, stacklevel=3)
         return self._predictions(table)
 
     def write_predictions(
         self, source: Path, target: Path, id_column: str = ""
-    ) -> tuple[int, dict[str, int]]:
-        """Returns the number of rows and, by column, how many have a value that the model lacks."""
+    ) -> tuple[int, list[str]]:
+        """Returns the number of rows, and what their user should know."""
         if target.suffix.lower() in WORKBOOKS | COMPRESSED | {".parquet", ".tsv"}:
             raise FedappError(
                 f"Predictions are written as CSV, so {target} would mislead. End it in .csv."
@@ -94,8 +112,9 @@ class Model:
         cells = read_cells(source, self.reading)
         table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
         columns = {} if ids is None else {id_column: ids}
-        files.write(target, csv_bytes(columns | self.blend.task.columns(self._predictions(table))))
-        return table.rows, self._unseen(table)
+        task, predictions = self.blend.task, self._predictions(table)
+        files.write(target, csv_bytes(columns | task.columns(predictions)))
+        return table.rows, [*misfit_rows(table, self.schema), *task.prediction_caveats(predictions)]
 
     def _predictions(self, table: Table) -> dict[str, Array]:
         encoder, blend = Encoder(self.schema), self.blend
@@ -108,14 +127,6 @@ class Model:
             parts = list(spread(block, blocks))
         return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
 
-    def _unseen(self, table: Table) -> dict[str, int]:
-        texts, rows = {key(name): text for name, text in table.texts.items()}, np.arange(table.rows)
-        counts = {
-            category.name: int((recode(texts[key(category.name)], rows, category.values) < 0).sum())
-            for category in self.schema.categories
-        }
-        return {name: count for name, count in counts.items() if count}
-
     def _cells(self, rows: NewRows) -> Cells:
         if isinstance(rows, pd.DataFrame):
             return frame_cells(rows, "The DataFrame")
@@ -126,5 +137,7 @@ class Model:
 
 def load(run: str | Path) -> Model:
     """The model in a run folder."""
-    blend, weights, settings = storing.load(Path(run))
-    return Model(blend, weights, settings.part(Reading), Path(run).absolute())
+    stored, folder = storing.load(Path(run)), Path(run).absolute()
+    return Model(
+        stored.blend, stored.weights, stored.settings.part(Reading), folder, stored.offsets
+    )

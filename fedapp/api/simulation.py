@@ -1,4 +1,4 @@
-"""`fedapp simulate` as a function."""
+"""`fedapp simulate` and `fedapp evaluate` as functions."""
 
 import os
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from fedapp.api.model import Model, load
-from fedapp.engines import simulation
+from fedapp.engines import evaluation, simulation
 from fedapp.errors import FedappError
+from fedapp.runs.folder import load_metrics
 from fedapp.settings import read_toml
-from fedapp.tables.cells import frame_cells
+from fedapp.tables.cells import Cells, frame_cells
 from fedapp.tables.datasets import settings_for
 
 Source = str | os.PathLike[str]
@@ -42,6 +43,38 @@ def simulate(
     ...     model.metrics["test"]["federated"]["auc"] > 0.95
     True
     """
+    values, cells = _values(data, more, config, settings)
+    return load(simulation.simulate(settings_for(values), lambda _: None, cells))
+
+
+def evaluate(
+    run: Source,
+    data: Source | Sequence[Source] | pd.DataFrame,
+    *more: Source,
+    out: Source,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score a stored model on labelled rows, write a report, and return its `metrics.json`.
+
+    Parameters
+    ----------
+    run
+        A run folder.
+    data, more
+        A DataFrame, or one file for each site.
+    out
+        The folder to write.
+    settings
+        Any flag of `fedapp evaluate` for files, with underscores for hyphens.
+    """
+    values, cells = _values(data, more, None, settings | {"start_from": run, "out": out})
+    evaluation.evaluate(settings_for(values), lambda _: None, cells)
+    return load_metrics(Path(out))
+
+
+def _values(
+    data: Any, more: Sequence[Source], config: str | Path | None, settings: dict[str, Any]
+) -> tuple[dict[str, Any], Cells | None]:
     values = read_toml(config) if config else {}
     values |= {name.replace("_", "-"): value for name, value in settings.items()}
     cells = None
@@ -51,4 +84,4 @@ def simulate(
         cells, values["data"] = frame_cells(data, "The DataFrame"), "DataFrame"
     elif sources := [*([data] if isinstance(data, str | os.PathLike) else data), *more]:
         values["data"] = sources
-    return load(simulation.simulate(settings_for(values), lambda _: None, cells))
+    return values, cells

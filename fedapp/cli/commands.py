@@ -2,11 +2,19 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedapp.cli.flags import add_command, add_settings, given_settings
-from fedapp.errors import FedappError, listed
-from fedapp.settings import GROUPS, Holdout, Operation, Reading, Settings
+from fedapp.errors import FedappError, printable
+from fedapp.settings import GROUPS, Holdout, Operation, Privacy, Reading, Settings
+
+if TYPE_CHECKING:
+    from fedapp.api.model import Model
+
+FOR_EVALUATE = {
+    *Reading.annotations(), *Privacy.annotations(), "site-column", "by", "importance", "test-size",
+    "validation-size", "split-seed", "out", "overwrite", "quorum", "site-timeout",
+} - {"task", "columns", "audit", "dp-clip"}  # fmt: skip
 
 
 def add_to(commands: Any) -> None:
@@ -18,6 +26,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
     parser.add_argument("file", type=Path, metavar="FILE", help="The rows to score.")
     _add_target(parser, "The CSV file to write.")
+    _add_site(parser)
     parser.add_argument(
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
@@ -27,6 +36,12 @@ def add_to(commands: Any) -> None:
         ["label", "task", "time", "id-column", "columns", "drop", "categorical", "min-count"],
     )
 
+    parser = add_command(commands, evaluate, "RUN (FILE ... | --consortium FOLDER) --out FOLDER")
+    parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
+    parser.add_argument("data", nargs="*", metavar="FILE", help="Labelled rows, a file a site.")
+    parser.add_argument("--consortium", type=Path, metavar="FOLDER", help="At its real sites.")
+    add_settings(parser, GROUPS, without=Settings.annotations().keys() - FOR_EVALUATE)
+
     parser = add_command(commands, inspect, "FILE --label COLUMN [options]")
     parser.add_argument("file", type=Path, metavar="FILE", help="A site's table.")
     parser.add_argument("--json", action="store_true", help="Print the whole summary as JSON.")
@@ -35,6 +50,7 @@ def add_to(commands: Any) -> None:
     parser = add_command(commands, export, "RUN --out FILE")
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
     _add_target(parser, "The ONNX file to write.")
+    _add_site(parser)
 
     parser = add_command(commands, study, "FILE --out FOLDER [options]")
     parser.add_argument("file", type=Path, metavar="FILE", help="The study's TOML file.")
@@ -71,19 +87,42 @@ def predict(options: Namespace) -> None:
 
     The file is read with the run's settings, except those that you give here.
     """
-    from fedapp.api.model import load
-
     _check_target(options, options.file)
     given = given_settings(options)
     stated = vars(Settings.parse(given).part(Reading))
-    model = load(options.run).reading_with(
+    model = _model(options).reading_with(
         **{name: value for name, value in stated.items() if name.replace("_", "-") in given}
     )
-    rows, unseen = model.write_predictions(options.file, options.target, options.carried)
-    if unseen:
-        counts = listed(f"{name!r} in {count:,} rows" for name, count in unseen.items())
-        print(f"Note: the model has not seen some values of {counts}. --recode can map them.")
+    rows, notes = model.write_predictions(options.file, options.target, options.carried)
+    for note in notes:
+        print(f"Note: {printable(note)}")
     print(f"Wrote {rows:,} predictions to {options.target}")
+
+
+def evaluate(options: Namespace) -> None:
+    """Score a stored model on labelled files, or at real sites, and write a report.
+
+    A table that the model was trained on is scored on its test rows alone, and any other whole.
+    """
+    from fedapp.reports.console import progress_bar, show_run
+    from fedapp.runs.folder import load_metrics
+    from fedapp.tables.datasets import settings_for
+
+    settings = settings_for(given_settings(options) | {"start-from": options.run})
+    if bool(settings.data) == bool(options.consortium):
+        raise FedappError("Give either the files to score, or --consortium.")
+    if not settings.out:
+        raise FedappError("Say with --out which folder to write.")
+    with progress_bar() as watch:
+        if options.consortium:
+            from fedapp.cli.deployment import submit
+
+            submit(options.consortium, settings, watch, evaluates=True)
+        else:
+            from fedapp.engines import evaluation
+
+            evaluation.evaluate(settings, watch)
+    show_run(load_metrics(Path(settings.out)), Path(settings.out))
 
 
 def inspect(options: Namespace) -> None:
@@ -114,7 +153,6 @@ def inspect(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     """Write a model as ONNX, encoding included, for onnxruntime to score raw columns."""
     from fedapp import files
-    from fedapp.api.model import load
 
     try:
         from fedapp.api.onnx_export import to_onnx
@@ -122,7 +160,7 @@ def export(options: Namespace) -> None:
         raise FedappError("Exporting needs the onnx extra: pip install '.[onnx]'.") from None
 
     _check_target(options, options.run)
-    files.write(options.target, to_onnx(load(options.run)))
+    files.write(options.target, to_onnx(_model(options)))
     print(f"Wrote {options.target}")
 
 
@@ -147,6 +185,17 @@ def study(options: Namespace) -> None:
             f"{len(failed)} of {len(results)} runs failed; results.csv has each reason. "
             f"The first ({first}): {failed[0].error}"
         )
+
+
+def _add_site(parser: Any) -> None:
+    parser.add_argument("--site", default="", metavar="NAME", help="As adapted to that site.")
+
+
+def _model(options: Namespace) -> "Model":
+    from fedapp.api.model import load
+
+    model = load(options.run)
+    return model.at_site(options.site) if options.site else model
 
 
 def _add_target(parser: Any, text: str) -> None:

@@ -12,6 +12,7 @@ from fedapp.settings import GROUPS, Holdout, Reading, Settings, Simulation, Site
 
 if TYPE_CHECKING:
     from fedapp.deployment.consortium import Consortium
+    from fedapp.runs.progress import Watcher
 
 HOST_HELP = "A further name or IP address for the certificate. Repeat it for several."
 # The rest of a file's reading is for each site to decide.
@@ -129,16 +130,20 @@ def status(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     """Train one model across the consortium's sites. Run it on the coordinator's machine."""
-    from fedapp.deployment import training
     from fedapp.reports.console import progress_bar, show_run
     from fedapp.runs.folder import load_metrics
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as watch:
-        folder = training.train(
-            _consortium(options), Settings.parse(given_settings(options)), watch
-        )
+        folder = submit(options.folder, Settings.parse(given_settings(options)), watch)
     show_run(load_metrics(folder), folder)
+
+
+def submit(consortium: Path, settings: Settings, watch: "Watcher", evaluates: bool = False) -> Path:
+    from fedapp.deployment import training
+    from fedapp.deployment.consortium import Consortium
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return training.train(Consortium(consortium), settings, watch, evaluates)
 
 
 def keygen(options: Namespace) -> None:

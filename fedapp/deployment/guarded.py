@@ -29,9 +29,10 @@ from fedapp.federation.protocol import (
     Evaluation,
     Fitting,
     Greeting,
+    Judge,
     Masking,
     Plan,
-    Profile,
+    Rivals,
     Train,
     Visit,
 )
@@ -44,7 +45,8 @@ from fedapp.privacy.audit import audit
 from fedapp.reports.run_report import site_report
 from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
-from fedapp.runs.run import Examination
+from fedapp.runs.examination import Examination
+from fedapp.runs.storing import StoredModel
 from fedapp.settings import Reading, Settings, SiteSettings
 from fedapp.tables.summary import Summary
 
@@ -58,9 +60,13 @@ class GuardedClient(SiteClient):
 
     def __init__(self, read: Reader, settings: SiteSettings, folder: Path) -> None:
         self.read, self.settings, self.reading = read, settings, settings.part(Reading)
+        self.run_reading = self.reading
         self.as_offered = read(self.reading, bool(settings.max_epsilon))
         super().__init__(self.as_offered, lru_cache(maxsize=1)(OpenPlan.unpack), _secret(folder))
         self.folder, self.ledger = folder, Ledger(folder)
+        self.allows_single_updates = (
+            settings.allow_single_updates and not settings.require_secure_aggregation
+        )
         self.records: list[object] = []
         self.is_masked = False
         flower_client = self.to_client()
@@ -85,8 +91,8 @@ class GuardedClient(SiteClient):
 
     def read_for(self, is_private: bool, task: str, time: str) -> None:
         own = self.reading
-        reading = replace(own, task=own.task or task, time=own.time or time)
-        self.data = self.read(reading, is_private)
+        self.run_reading = replace(own, task=own.task or task, time=own.time or time)
+        self.data = self.read(self.run_reading, is_private)
 
     def fingerprint(self) -> bytes:
         """With a secret, the fingerprint cannot be used to test guesses at the table's content."""
@@ -107,6 +113,8 @@ class GuardedClient(SiteClient):
         planned = range(PROBE if plan.members else 1, plan.recipe.cycles + 1)
         if isinstance(request, Train | Visit) and request.cycle not in planned:
             raise RefusalError("The run asks for more cycles than it has planned.")
+        if isinstance(request, Judge):  # which asks for a few rounded figures, and for no sum
+            return
         keys = {}
         if MASKING in call.config and not isinstance(request, Visit):
             keys = unpack(call.config[MASKING], Masking).keys
@@ -139,9 +147,9 @@ class GuardedClient(SiteClient):
         self.ledger.hold_to(run, work.opened.packed)
         return self.ledger.once(run, step, kind, value)
 
-    def keep(self, work: Work, weights: Array, request: Profile) -> None:
+    def keep(self, work: Work, weights: Array, rivals: Rivals | None) -> None:
         try:
-            self._write_copy(work, weights, request)
+            self._write_copy(work, weights, rivals)
         except Exception:
             if not work.plan.greeting.privacy.dp_epsilon:
                 raise
@@ -154,21 +162,25 @@ class GuardedClient(SiteClient):
         self.ledger.charge(run, epsilon, greeting.privacy.dp_delta)
         return run
 
-    def _write_copy(self, work: Work, weights: Array, request: Profile) -> None:
+    def _write_copy(self, work: Work, weights: Array, rivals: Rivals | None) -> None:
         """The site's own report has the exact results, even where they may not leave."""
-        plan, blend, test = work.plan, work.opened.blend, work.test
-        outputs = work.test_outputs(weights, request.alone, test)
-        own = sums.profile_sums(blend.task, outputs, test.targets, work.audit(weights, 1))
-        scores = {way: blend.task.scores(each, test.targets) for way, each in outputs.items()}
-        examination = Examination(scores, sums.verdict_of(own), {}, audit(own["audit"]))
-        parts = (self.reading, plan.greeting.holdout, plan.greeting.privacy, plan.network)
+        plan, task, test = work.plan, work.task, work.test
+        outputs = work.test_outputs(weights, rivals or Rivals(), test)
+        own = sums.profile_sums(task, outputs, test.targets, work.audit(weights, 1))
+        scores = {way: task.scores(each, test.targets) for way, each in outputs.items()}
+        prior = rivals.prior if rivals else None
+        examination = Examination(scores, sums.verdict_of(own), {}, audit(own["audit"]), prior)
+        parts = (self.run_reading, plan.greeting.holdout, plan.greeting.privacy, plan.network)
         values = {name: value for part in parts for name, value in vars(part).items()}
+        offsets = {} if prior is None else {self.name: work.offset(weights, prior).tolist()}
         settings = Settings(**values, blend=bool(plan.members))
-        contents = storing.model_files(blend, weights, settings)
-        contents[run_folder.REPORT] = site_report(self.name, blend.task, examination).encode()
+        contents = storing.model_files(StoredModel(work.opened.blend, weights, settings, offsets))
+        contents[run_folder.REPORT] = site_report(self.name, task, examination).encode()
         name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
-        files.write_folder(folder := self.folder / "runs" / name, contents)
-        log.info("A run has ended. The model and this site's report are in %s", folder)
+        files.write_folder(
+            folder := self.folder / ("runs" if rivals else "checks") / name, contents
+        )
+        log.info("A model has been tested. It is in %s, with this site's report.", folder)
 
 
 def _secret(folder: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""`fedapp train` and `fedapp status`, which talk to the coordinator on this machine."""
+"""`fedapp train`, `evaluate` and `status`, which talk to the coordinator on this machine."""
 
 import tempfile
 from contextlib import suppress
@@ -15,6 +15,7 @@ from fedapp.engines.submission import flwr, follow, write_app
 from fedapp.errors import FedappError
 from fedapp.federation.flower.control import Control
 from fedapp.federation.server.strategy import check_strategy
+from fedapp.runs.earlier import handed_down
 from fedapp.runs.folder import claim_folder
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings, read_toml
@@ -31,13 +32,18 @@ def connect(consortium: Consortium) -> Control:
     )
 
 
-def train(consortium: Consortium, settings: Settings, watch: Watcher) -> Path:
+def train(
+    consortium: Consortium, settings: Settings, watch: Watcher, evaluates: bool = False
+) -> Path:
+    """With `evaluates`, the model of `start_from` is only tested."""
+    settings = handed_down(settings)
     check_strategy(settings)
     control, folder = connect(consortium), claim_folder(settings)
     watch(Progress("Submitting the run"))
     home = consortium.flower_home
     with tempfile.TemporaryDirectory(prefix="submission-", dir=home) as app:
-        events = write_app(Path(app), replace(settings, data=(), out=str(folder.absolute())))
+        settings = replace(settings, data=(), out=str(folder.absolute()))
+        events = write_app(Path(app), settings, evaluates)
         run_id = int(flwr(flower_environment(home), "run", app, CONNECTION)["run-id"])
         try:
             follow(events, watch, partial(control.ending, run_id))

@@ -11,6 +11,7 @@ from fedapp.errors import printable
 from fedapp.runs.progress import Progress
 
 EVENTS = "events-file"  # its key in the run config
+EVALUATES = "evaluates"  # another key: whether the model of `start-from` is only to be tested
 
 
 class Event(msgspec.Struct, frozen=True):

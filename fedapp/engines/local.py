@@ -55,8 +55,8 @@ class LocalLink:
             yield nodes[index], reply
 
 
-def local_sites(tables: dict[str, Table], settings: Settings) -> Sites:
-    clients = dict(enumerate(simulated_clients(tables, settings), 1))
+def local_sites(tables: dict[str, Table], settings: Settings, splits_up: bool = True) -> Sites:
+    clients = dict(enumerate(simulated_clients(tables, settings, splits_up), 1))
     names = {node: client.name for node, client in clients.items()}
     return Sites(LocalLink(clients), names, are_simulated=True, quorum=settings.quorum)
 

@@ -12,9 +12,9 @@ from flwr.app import Context
 from flwr.client import Client
 from flwr.serverapp import Grid, ServerApp
 
-from fedapp.engines.events import EVENTS, Events
+from fedapp.engines.events import EVALUATES, EVENTS, Events
 from fedapp.engines.simulated import load_tables, simulated_clients
-from fedapp.engines.to_folder import train_to_folder
+from fedapp.engines.to_folder import evaluate_to_folder, train_to_folder
 from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation.flower.internals import hasten_transfers
 from fedapp.federation.flower.link import GridLink
@@ -23,6 +23,7 @@ from fedapp.federation.protocol import Call
 from fedapp.federation.server.sites import Sites
 from fedapp.reports.console import show_run
 from fedapp.runs import folder as run_folder
+from fedapp.runs.earlier import handed_down
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
 from fedapp.tables.datasets import DATASETS, settings_for
@@ -45,7 +46,8 @@ def main(grid: Grid, context: Context) -> None:
                 return _real_sites(grid, signals, settings, events.watch, patience)
             return _simulated_sites(grid, settings)
 
-        train_to_folder(settings, events.watch, connect)
+        to_folder = evaluate_to_folder if context.run_config.get(EVALUATES) else train_to_folder
+        to_folder(settings, events.watch, connect)
         show_run(run_folder.load_metrics(folder), folder)
     except (FedappError, OSError) as error:
         # `flwr run --stream` exits with 0 whatever happens, so the outcome is spelt out.
@@ -55,16 +57,16 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _settings(run_config: Mapping[str, Any]) -> Settings:
-    values = {key: value for key, value in run_config.items() if key != EVENTS}
+    values = {key: value for key, value in run_config.items() if key not in (EVENTS, EVALUATES)}
     values["data"] = "" if Signals.of_this_process() else values["data"] or EXAMPLE
     settings = settings_for(values)
-    for path in (*settings.data, settings.out):
+    for path in (*settings.data, settings.out, settings.start_from):
         if path and path not in DATASETS and not Path(path).is_absolute():
             raise FedappError(
                 f"Give {path!r} as an absolute path. `flwr run` hands the run to a background "
                 "process, which does not know your working folder."
             )
-    return settings
+    return handed_down(settings)
 
 
 def _real_sites(

@@ -15,13 +15,24 @@ from flwr.common import Config, Scalar
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed, suggestion
-from fedapp.federation.protocol import RECORD, Boost, Call, Greeting, Origin, Pool, Pooled
+from fedapp.federation.protocol import (
+    RECORD,
+    Boost,
+    Call,
+    Greeting,
+    Offsets,
+    Origin,
+    Pooled,
+    Simulated,
+)
 from fedapp.federation.site.client import SiteClient
 from fedapp.federation.site.data import SiteData, read_table
 from fedapp.federation.site.work import OpenPlan, Work
 from fedapp.learning.alone import OwnRows, train_alone
 from fedapp.learning.boosting import Boosting
+from fedapp.learning.linear import SLIGHT_RIDGE
 from fedapp.learning.rows import Rows
+from fedapp.runs import storing
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Settings, Simulation
 from fedapp.tables.cells import Cells, frame_cells, stem
 from fedapp.tables.datasets import DATASETS
@@ -53,24 +64,28 @@ class SimulatedClient(SiteClient):
         whole = hold_out(table, np.arange(table.rows), greeting.holdout)
         return msgspec.structs.replace(summary, telltale=telltale_columns(table, whole.training))
 
-    def pool(self, call: Call, request: Pool | Boost) -> Pooled:
+    def simulate(self, call: Call, request: Simulated) -> object:
         works = [site.prepare(call) for site in self.everyone]
+        works = [work for work in works if work.name not in work.plan.held_out]
+        if isinstance(request, Offsets):
+            return {work.name: work.offset(call.weights, request.prior).tolist() for work in works}
         blend, seed = works[0].opened.blend, works[0].plan.greeting.holdout.seed
         # The same test rows as the federation's: not those of a site that withholds its scores.
         test = _joined([work.scorable(work.test) for work in works])
+        score = partial(blend.task.scores, targets=test.targets, min_count=works[0].min_count)
         if isinstance(request, Boost):
             outputs = self._boosted(works) if test else np.empty((1, 0))
-            return Pooled(blend.task.scores(torch.from_numpy(outputs), test.targets), [])
+            return Pooled(score(torch.from_numpy(outputs)), [])
         training = _joined([work.training for work in works])
-        rows = OwnRows("pooled", training, _joined([work.validation for work in works]))
+        rows = OwnRows("pooled", training, _joined([w.validation for w in works]), SLIGHT_RIDGE)
         ((weights, history),) = train_alone(blend, request.request, seed, [rows])
-        return Pooled(blend.task.scores(blend.outputs(weights, test.inputs), test.targets), history)
+        return Pooled(score(blend.outputs(weights, test.inputs)), history)
 
     def _boosted(self, works: list[Work]) -> Array:
         """Trees take each column as it is, so the rows are encoded afresh and not expanded."""
         opened, seen, test = works[0].opened, [], []
-        for site, work in zip(self.everyone, works, strict=True):
-            table, split = site.data.table, work.split
+        for work in works:
+            table, split = work.table, work.split
             seen.append(opened.usable_rows(table, np.r_[split.training, split.validation]))
             test += [opened.usable_rows(table, split.test)] if work.scorable(work.test) else []
         training: Any = _joined(seen)
@@ -88,22 +103,32 @@ def _joined(parts: list[Rows]) -> Rows:
     return Rows(concatenate([rows.inputs for rows in filled]), targets)
 
 
-def load_tables(settings: Settings, cells: Cells | None = None) -> dict[str, Table]:
-    """Read `cells`, or what `data` names: each file under its stem, or the named dataset."""
-    reading, is_private = settings.part(Reading), bool(settings.dp_epsilon)
-    sources = {cells.source: cells} if cells else _sources(settings)
+def load_tables(
+    settings: Settings, sources: Mapping[str, Path | Cells] | None = None
+) -> dict[str, Table]:
+    """By default, what `data` names: each file under its stem, or the named dataset."""
+    reading, stored = settings.part(Reading), None
     if settings.data[0] in DATASETS and not reading.task:  # whole numbers there are classes
         label = DATASETS[settings.data[0]].label
         reading = replace(reading, categorical=(*reading.categorical, label))
+    if settings.start_from:
+        stored = storing.load(Path(settings.start_from))
     tables = {
-        name: read_table(source, reading, settings.site_column, is_private)
-        for name, source in sources.items()
+        name: read_table(
+            source,
+            reading,
+            site_column=settings.site_column,
+            is_private=bool(settings.dp_epsilon),
+            kinds=stored.blend.task.schema.kinds if stored else {},
+            also=settings.by,
+        )
+        for name, source in (sources or sources_of(settings)).items()
     }
-    check_named_columns(settings, tables.values())
+    check_named_columns(settings, tables.values(), stored.settings if stored else None)
     return tables
 
 
-def _sources(settings: Settings) -> Mapping[str, Path | Cells]:
+def sources_of(settings: Settings) -> Mapping[str, Path | Cells]:
     data = settings.data
     if not data:
         raise FedappError(f"Name the data: your files, or one of {listed(DATASETS, 20)}.")
@@ -121,9 +146,11 @@ def _sources(settings: Settings) -> Mapping[str, Path | Cells]:
     return paths
 
 
-def simulated_clients(tables: dict[str, Table], settings: Settings) -> list[SimulatedClient]:
-    """The sites in order of their names."""
-    is_split_up = len(tables) == 1 and next(iter(tables.values())).sites is None
+def simulated_clients(
+    tables: dict[str, Table], settings: Settings, splits_up: bool = True
+) -> list[SimulatedClient]:
+    """The sites in order of their names. Without `splits_up`, a single table is one site."""
+    is_split_up = splits_up and len(tables) == 1 and next(iter(tables.values())).sites is None
     sites = (_virtual_sites if is_split_up else _natural_sites)(tables, settings)
     open_plan = lru_cache(maxsize=1)(OpenPlan.unpack)
     clients = [

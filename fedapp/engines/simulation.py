@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedapp.engines.simulated import load_tables, simulated_clients
 from fedapp.federation.server.strategy import check_strategy
+from fedapp.runs.earlier import handed_down
 from fedapp.runs.folder import claim_folder
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
@@ -15,10 +16,11 @@ from fedapp.tables.table import Table
 
 def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> Path:
     """`cells` takes the place of the file that the settings name."""
+    settings = handed_down(settings)
     check_strategy(settings)
     folder = claim_folder(settings)
     watch(Progress("Reading the data"))
-    tables = load_tables(settings, cells)
+    tables = load_tables(settings, {cells.source: cells} if cells else None)
     for name, table in tables.items():
         if rows := _untold_rows(table, settings.min_count, len(tables)):
             watch(

@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from fedapp.engines.events import EVENTS, EventReader
+from fedapp.engines.events import EVALUATES, EVENTS, EventReader
 from fedapp.engines.processes import free_port, kept
 from fedapp.errors import FedappError
 from fedapp.federation.flower.control import Control
@@ -54,7 +54,7 @@ def connection_config(name: str, connection: Mapping[str, Any]) -> str:
     return tomli_w.dumps({"superlink": {"default": name, name: connection}})
 
 
-def write_app(folder: Path, settings: Settings) -> EventReader:
+def write_app(folder: Path, settings: Settings, evaluates: bool = False) -> EventReader:
     """A Flower app with no code of its own: it names the installed package's."""
     events = folder / "events"
     app = {
@@ -63,7 +63,7 @@ def write_app(folder: Path, settings: Settings) -> EventReader:
             "serverapp": "fedapp.engines.flower_app:server",
             "clientapp": "fedapp.engines.flower_app:client",
         },
-        "config": settings.flat() | {EVENTS: str(events)},
+        "config": settings.flat() | {EVENTS: str(events), EVALUATES: evaluates},
     }
     project = {
         "name": "fedapp-run",

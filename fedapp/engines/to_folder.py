@@ -6,12 +6,14 @@ from pathlib import Path
 from fedapp.errors import FedappError, RefusalError, listed
 from fedapp.federation.server.agreeing import changed_sites
 from fedapp.federation.server.sites import Sites
-from fedapp.federation.server.steps import federate
+from fedapp.federation.server.steps import evaluate, federate
 from fedapp.reports.run_report import run_report
 from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
 from fedapp.runs.checkpoint import changes, checkpoints_beside
+from fedapp.runs.metrics import metrics
 from fedapp.runs.progress import Progress, Watcher
+from fedapp.runs.run import Run
 from fedapp.settings import Settings
 
 Connect = Callable[[float], Sites]  # waits for so many seconds for the sites that are offline
@@ -33,14 +35,24 @@ def train_to_folder(settings: Settings, watch: Watcher, connect: Connect) -> Non
             if sites.are_simulated and not settings.resume:  # it would only fail again
                 checkpoints.discard()
             raise
-        storing.save(finished, folder, run_report(finished))
+        _save(finished, folder)
         checkpoints.discard()
+
+
+def evaluate_to_folder(settings: Settings, watch: Watcher, connect: Connect) -> None:
+    run_folder.check_free_to_evaluate(folder := Path(settings.out), settings.overwrite)
+    _save(evaluate(connect(settings.site_timeout), settings, watch), folder)
+
+
+def _save(run: Run, folder: Path) -> None:
+    results = metrics(run)
+    storing.save(run, folder, results, run_report(run, results))
 
 
 def _check_finished(folder: Path, settings: Settings, connect: Connect) -> str:
     """What to tell someone who resumes a run that has ended."""
     remedy = "Choose another --out, or add --overwrite."
-    if changed := changes(storing.load(folder)[2], settings):
+    if changed := changes(storing.load(folder).settings, settings):
         raise FedappError(f"{folder} holds a finished run with {listed(changed)}. {remedy}")
     stored = run_folder.load_metrics(folder).get("fingerprints")
     if not stored:

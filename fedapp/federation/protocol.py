@@ -8,8 +8,14 @@
 | `fit`            | weights, `Visit`       | **its own weights, unmasked,** and `Visited`        |
 | `evaluate`       | weights, `Validate`    | `Share` of the validation sums                      |
 | `evaluate`       | weights, `Mix`         | `Share` of the sums that fit a blend's shares       |
+| `evaluate`       | weights, `Derive`      | `Share` of a linear model's gradient and Hessian    |
+| `evaluate`       | weights, `Scatter`     | `Share` of four sums that say how the sites differ  |
 | `evaluate`       | weights, `Profile`     | `Share` of the test sums, and its own `Verdict`     |
 | `evaluate`       | weights, `Count`       | `Share` of the test labels' sums                    |
+| `evaluate`       | weights, `ProfileEach` | `Share` of each subgroup's predictions              |
+| `evaluate`       | weights, `CountEach`   | `Share` of each subgroup's labels' sums             |
+| `evaluate`       | weights, `Shuffle`     | `Share` of each column's rise in the test loss      |
+| `evaluate`       | weights, `Judge`       | its own `Verdict`, with its measures                |
 | `get_properties` | `Unlock`               | `Seal`                                              |
 
 Each `fit` and `evaluate` also carries the `Plan`, and for a masked share a `Masking`. `sums.py`
@@ -28,10 +34,12 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fedapp.arrays import Array
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.members import Member
 from fedapp.learning.recipe import Recipe
 from fedapp.learning.tasks.base import Scores, Sums, Tally
 from fedapp.settings import Holdout, Network, Privacy, Training
+from fedapp.tables.breakdown import Breakdown
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summary
 
@@ -85,6 +93,7 @@ class Introduction(Struct, frozen=True):
     fingerprint: bytes  # changes with the site's data
     summary: Summary
     public_key: bytes = b""  # for masks
+    allows_single_updates: bool = False
 
 
 class Identify(Struct, frozen=True, tag=True):
@@ -111,10 +120,15 @@ class Plan(Struct, frozen=True):
     recipe: Recipe
     fingerprints: dict[str, bytes]
     members: Annotated[tuple[Member, ...], Meta(max_length=16)] = ()  # in place of the network
+    held_out: tuple[str, ...] = ()  # sites that do not train, so that all their rows can be tested
+
+    @property
+    def training_sites(self) -> list[str]:
+        return [name for name in self.fingerprints if name not in self.held_out]
 
     def __post_init__(self) -> None:
-        if self.members and (self.greeting.privacy.dp_epsilon or not self.recipe.pace):
-            raise ValueError("a blend needs its pace, and cannot be trained privately")
+        if self.members and not self.recipe.pace:
+            raise ValueError("a blend needs its pace")
 
 
 # Training
@@ -152,38 +166,98 @@ class Mix(Struct, frozen=True, tag=True):
     """Add up how a blend's validation loss changes with the shares that its weights end in."""
 
 
+class Derive(Struct, frozen=True, tag=True):
+    """Add up a linear model's loss on the training rows, with its first and second derivatives."""
+
+
+class Scatter(Struct, frozen=True, tag=True):
+    """Add up how far the model is off at each site as a whole, apart from its test rows."""
+
+
 # Testing
 
 
-class Profile(Struct, frozen=True, tag=True):
-    """Score the final model on the test rows, and beside it the site's own."""
+class Rivals(Struct, frozen=True):
+    """The site's own models to score beside the federated one."""
 
-    alone: Training | None
+    alone: Training | None = None  # trained on its rows only
+    prior: float | None = None  # adapted by an offset of this variance
+
+    @property
+    def ways(self) -> list[str]:
+        given = {"federated": True, "adapted": self.prior, "alone": self.alone}
+        return [way for way, value in given.items() if value is not None]
+
+
+class Profile(Struct, frozen=True, tag=True):
+    """Score the model on the test rows. If it is a run's final one, the site keeps it."""
+
+    rivals: Rivals
+    is_final: bool
 
 
 class Verdict(Struct, frozen=True):
     """What a site says about itself: whether joining paid off."""
 
-    federated: Tally
-    alone: Tally | None = None
-    squares: float = 0.0  # of the rows' differences in loss, for the interval of their mean
+    tallies: dict[str, Tally]  # by the way of training
+    # For each two of them, the sum of the squares of the rows' differences in loss.
+    squares: dict[str, float] = {}
+    measures: dict[str, Estimate] = {}  # only in reply to `Judge`
+
+    @property
+    def federated(self) -> Tally:
+        return self.tallies["federated"]
 
 
 class Count(Struct, frozen=True, tag=True):
     """Add up the test rows' labels, within these groups for each model."""
 
-    alone: Training | None
+    rivals: Rivals
     groups: dict[str, Sums]
 
 
+class ProfileEach(Struct, frozen=True, tag=True):
+    """Add up the predictions in each subgroup of the test rows or, with none, in the validation
+    rows, which a threshold is chosen on."""
+
+    by: Breakdown | None
+
+
+class CountEach(Struct, frozen=True, tag=True):
+    """Add up their labels. A subgroup that is too small counts with another."""
+
+    by: Breakdown | None
+    counted_with: list[int]  # for each subgroup
+    groups: dict[int, Sums]
+
+
+class Shuffle(Struct, frozen=True, tag=True):
+    """Add up how the test loss rises when each column is shuffled, in a secret order."""
+
+    share: Annotated[float, Meta(gt=0)]  # of the rows to use
+
+
+class Judge(Struct, frozen=True, tag=True):
+    """Say how well a model does at this site, by a few rounded figures and outside any sum."""
+
+
+# What only a simulation answers
+
+
 class Pool(Struct, frozen=True, tag=True):
-    """Train on all sites' rows together. Only a simulation can."""
+    """Train on all sites' rows together."""
 
     request: Training
 
 
 class Boost(Struct, frozen=True, tag=True):
     """The same with gradient-boosted trees."""
+
+
+class Offsets(Struct, frozen=True, tag=True):
+    """Hand out the offsets that real sites keep to themselves."""
+
+    prior: float
 
 
 class Pooled(Struct, frozen=True):
@@ -220,5 +294,7 @@ class Seal(Struct, frozen=True):
 
 # The requests that each of Flower's calls may carry.
 Fitting: Any = Train | Visit
-Evaluation: Any = Validate | Mix | Profile | Count | Pool | Boost
+Summed: Any = Mix | Derive | Scatter | Count | ProfileEach | CountEach | Shuffle
+Simulated: Any = Pool | Boost | Offsets
+Evaluation: Any = Validate | Profile | Judge | Summed | Simulated
 Question: Any = Identify | Unlock

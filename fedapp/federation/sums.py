@@ -5,12 +5,14 @@ knows what to expect.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedapp.arrays import Array
+from fedapp.arrays import Array, significant
 from fedapp.federation.protocol import Verdict
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.tasks.base import Sums, Tally, Task
 from fedapp.privacy import rounding
@@ -25,7 +27,8 @@ SQUARES_GAIN = 1024  # squared gradients are tiny, and travel multiplied by this
 UPDATE_STEPS = 2.0**24  # to a unit of weight times rows
 FRACTION_STEPS = 2.0**40  # to a unit, in the fraction of any other real number
 LARGEST = 2.0**52  # of a real number, so that those of 1,024 sites add up within 63 bits
-Outputs = Mapping[str, "Tensor"]  # of the federated model and, as a baseline, of the site's own
+FEWEST_MEASURED = 4  # times `min_count` rows, for the measures of one site or subgroup
+Outputs = Mapping[str, "Tensor"]  # by the way of training
 
 
 def cycle_sums(validation: Sequence[Tally], rows: int = 0) -> Sums:
@@ -36,13 +39,21 @@ def cycle_sums(validation: Sequence[Tally], rows: int = 0) -> Sums:
 def profile_sums(
     task: Task, outputs: Outputs, targets: Array, audit: Array, min_count: int = 1
 ) -> Sums:
-    losses = [task.row_losses(own, targets) for own in outputs.values()]
-    differences = losses[0] - losses[-1]
-    sums = {"audit": audit, "differences": np.array([float(f"{differences @ differences:.3g}")])}
+    """The adapted model has only its tally. It ranks the rows almost as the federated one does,
+    so the two's groups of labels would differ by single rows."""
+    losses = {way: task.row_losses(own, targets) for way, own in outputs.items()}
+    sums = {"audit": audit}
+    for one, other in combinations(outputs, 2):
+        squares = np.square(losses[one] - losses[other]).sum(keepdims=True)
+        sums[f"squares/{pair(one, other)}"] = significant(squares, 3)
     for way, own in outputs.items():
-        tally = rounding.for_a_sum(task.tally(own, targets), task, min_count)
-        sums |= _within(way, {"tally": tally_numbers(tally), **task.profile(own)})
+        sums |= _within(way, _tally_sums(task, own, targets, min_count))
+        sums |= {} if way == "adapted" else _within(way, task.profile(own))
     return sums
+
+
+def pair(one: str, other: str) -> str:
+    return " and ".join(sorted([one, other]))
 
 
 def noised_sums(tally: Tally) -> Sums:
@@ -52,33 +63,73 @@ def noised_sums(tally: Tally) -> Sums:
 
 def label_sums(task: Task, outputs: Outputs, targets: Array, groups: Mapping[str, Sums]) -> Sums:
     sums: Sums = {}
-    for way, own in outputs.items():
-        sums |= _within(way, task.sums(own, targets, groups[way]))
+    for way, own in groups.items():
+        sums |= _within(way, task.sums(outputs[way], targets, own))
+    return sums
+
+
+def subgroup_profiles(task: Task, outputs: "Tensor", subgroups: Array, count: int) -> Sums:
+    sums = {"rows": np.bincount(subgroups, minlength=count)}
+    for index in range(count):
+        sums |= _within(index, task.profile(outputs[:, subgroups == index]))
+    return sums
+
+
+def subgroup_sums(
+    task: Task,
+    outputs: "Tensor",
+    targets: Array,
+    subgroups: Array,
+    groups: Mapping[int, Sums],
+    min_count: int = 1,
+) -> Sums:
+    sums: Sums = {}
+    for index, own in groups.items():
+        rows = outputs[:, subgroups == index], targets[subgroups == index]
+        sums |= _within(index, _tally_sums(task, *rows, min_count) | task.sums(*rows, own))
     return sums
 
 
 def verdict_of(profile: Sums) -> Verdict:
-    federated, alone = (profile.get(f"{way}/tally") for way in ("federated", "alone"))
-    assert federated is not None
-    if alone is None:
-        return Verdict(tally_of(federated))
-    return Verdict(tally_of(federated), tally_of(alone), float(profile["differences"][0]))
+    tallies = {
+        key.removesuffix("/tally"): tally_of(numbers)
+        for key, numbers in profile.items()
+        if key.endswith("/tally")
+    }
+    return Verdict(tallies, {key: own.item() for key, own in part_for("squares", profile).items()})
 
 
 def own_verdict(profile: Sums, rows: int, min_count: int) -> Verdict:
-    """As a site may say it of itself, for its rows. The rounding's error widens the interval."""
+    """As a site may say it of itself, for its rows. The rounding widens the intervals."""
     exact = verdict_of(profile)
     if min_count == 1:
         return exact
-    tallies = [tally for tally in (exact.federated, exact.alone) if tally]
-    error = sum(rounding.step_for(tally.loss, tally.rows) ** 2 / 12 for tally in tallies)
-    alone = exact.alone and rounding.by_itself(exact.alone, rows)
-    return Verdict(
-        rounding.by_itself(exact.federated, rows), alone, float(f"{exact.squares + error:.2g}")
-    )
+    errors = {way: rounding.step_for(t.loss, t.rows) ** 2 / 4 for way, t in exact.tallies.items()}
+    squares = {
+        pair(one, other): float(
+            f"{exact.squares[pair(one, other)] + errors[one] + errors[other]:.2g}"
+        )
+        for one, other in combinations(errors, 2)
+    }
+    return Verdict({way: rounding.by_itself(t, rows) for way, t in exact.tallies.items()}, squares)
 
 
-def part_for(way: str, sums: Sums) -> Sums:
+def own_measures(
+    task: Task, outputs: "Tensor", targets: Array, min_count: int
+) -> dict[str, Estimate]:
+    """Nothing, unless the two commonest outcomes each have enough rows."""
+    commonest = np.sort(np.bincount(task.strata(targets), minlength=1))[-2:]
+    if len(targets) < FEWEST_MEASURED * min_count or commonest.min() < min_count:
+        return {}
+    measures = task.measures(task.scores(outputs, targets, min_count))
+    return {
+        key: own if min_count == 1 else rounding.within_its_interval(own)
+        for key, own in measures.items()
+        if own and (own.error or min_count == 1)
+    }
+
+
+def part_for(way: str | int, sums: Sums) -> Sums:
     return {
         key.partition("/")[2]: value for key, value in sums.items() if key.startswith(f"{way}/")
     }
@@ -104,7 +155,7 @@ def encode(sums: Sums) -> Array:
     for values in sums.values():
         if values.dtype.kind != "f":
             parts.append(values.ravel())
-        elif np.abs(values).max() < LARGEST:
+        elif np.abs(values).max(initial=0) < LARGEST:
             fractions, wholes = np.modf(values.ravel())
             parts += [wholes, fractions * FRACTION_STEPS]
         else:
@@ -164,5 +215,10 @@ def mean_update(total: Array, rows: int) -> Array:
     return mean
 
 
-def _within(way: str, sums: Sums) -> Sums:
+def _tally_sums(task: Task, outputs: "Tensor", targets: Array, min_count: int) -> Sums:
+    tally = rounding.for_a_sum(task.tally(outputs, targets), task, min_count)
+    return {"tally": tally_numbers(tally)}
+
+
+def _within(way: str | int, sums: Sums) -> Sums:
     return {f"{way}/{key}": value for key, value in sums.items()}

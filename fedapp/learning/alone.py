@@ -9,6 +9,7 @@ from fedapp.arrays import Array
 from fedapp.learning import scaling
 from fedapp.learning.blend import Blend
 from fedapp.learning.defaults import for_a_blend, for_one_site
+from fedapp.learning.linear import OWN_RIDGE, Terms, fit_linear
 from fedapp.learning.mixing import fit_shares, mixing_sums
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.recipe import Recipe
@@ -26,14 +27,23 @@ class OwnRows:
     name: str
     training: Rows
     validation: Rows
+    ridge: float = OWN_RIDGE  # of a linear model
 
 
 def train_alone(
     blend: Blend, request: Training, seed: int, sites: Sequence[OwnRows]
 ) -> Iterator[tuple[Array, list[Tally]]]:
     """Each site's model and its validation history."""
+    if blend.task.schema.is_linear:
+        terms = Terms(blend.learners[0])
+        yield from ((_fit_exactly(terms, site), []) for site in sites)
+        return
     for span in blend.at_a_time(len(sites)):
         yield from _Runs(blend, request, seed, sites[span]).finish()
+
+
+def _fit_exactly(terms: Terms, site: OwnRows) -> Array:
+    return fit_linear(terms, lambda _, at: terms.sums(at, site.training), site.ridge).weights
 
 
 def _recipe(blend: Blend, request: Training, site: OwnRows) -> Recipe:
@@ -102,4 +112,4 @@ class _Runs:
         shares = fit_shares(
             task, self.blend.first_shares(), lambda _, at: mixing_sums(task, each, rows.targets, at)
         )
-        return np.concatenate([weights, shares], dtype=np.float32)
+        return self.blend.with_shares(weights, shares)

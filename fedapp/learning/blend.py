@@ -17,7 +17,7 @@ from torch import Tensor
 from fedapp.arrays import Array
 from fedapp.learning.learner import Learner, outputs_of
 from fedapp.learning.members import Member
-from fedapp.learning.network import MLP, Mixture
+from fedapp.learning.network import GAINS, MLP, Mixture
 from fedapp.learning.rows import Inputs
 from fedapp.learning.tasks import task_of
 from fedapp.learning.tasks.base import Task
@@ -85,6 +85,9 @@ class Blend:
         total = sum(member.share for member in self.members)
         return np.array([member.share / total for member in self.members])
 
+    def with_shares(self, weights: Array, shares: Array) -> Array:
+        return np.concatenate([weights, shares], dtype=np.float32)
+
     def shares(self, weights: Array) -> Array:
         return weights[self.size :] if self.members else np.ones(1, np.float32)
 
@@ -95,6 +98,17 @@ class Blend:
             return self, weights
         parts = [*(weights[self.spans[index]] for index in kept), shares[kept]]
         return Blend(tuple(self.learners[index] for index in kept)), np.concatenate(parts)
+
+    def shifted(self, weights: Array, offset: Array) -> Array:
+        """A finished model's weights, with so much added to each output."""
+        index = int(self.shares(weights).argmax())
+        architecture, weights = self.learners[index].architecture, weights.copy()
+        if gain := GAINS[architecture.network.output]:
+            offset = np.diff(offset) / gain
+        last = f"linears.{len(architecture.network.hidden)}.bias"
+        bias = architecture.named(weights[self.spans[index]])[last]
+        bias += offset / (self.shares(weights)[index] or 1)
+        return weights
 
     def module(self, weights: Array) -> MLP | Mixture:
         """With a copy of a finished model's weights."""

@@ -17,6 +17,7 @@ BLEND_CYCLES = 80
 BLEND_MOMENTUM = 0.8
 MOST_ROWS_A_CYCLE = 60_000
 UNJUDGED_PRIOR = 3.0
+GOING_ON = 0.25  # times the usual rate
 PRIVATE_STEPS = 12  # of a mean site in an epoch
 MOST_NOISE = 0.07  # that a private run leaves in each weight; more makes the model too sure
 
@@ -39,8 +40,9 @@ def for_a_blend(
         rate = 1.3 * BLEND_CYCLES / cycles
     else:
         cycles = _within(BLEND_CYCLES * math.sqrt(32 / sites), 50, BLEND_CYCLES)
-        # Many small sites need few steps each, as their mean has little noise.
-        steps = _within(min(rows / sites / 16, max(48 / sites, rows / sites / 64)), 3, 6)
+        # With each further step, skewed sites drift apart. Only few sites, whose mean is noisy,
+        # and very large ones, which have far to go, take more than three.
+        steps = _within(min(rows / sites / 16, max(24 / sites, rows / sites / 2000)), 3, 6)
         pace, batch_size = Pace(steps, sampled, rows), 32 * _within(16 / sites, 1, 4)
         rate = (10 / steps) ** 0.8 * ((1 - momentum) / (1 - BLEND_MOMENTUM)) ** 0.6
     cycles = request.cycles or cycles
@@ -138,6 +140,11 @@ def with_little_noise(
     left = way / (1 - recipe.server_momentum) * noise * math.sqrt(sites) / rows
     rate = recipe.learning_rate * min(MOST_NOISE / left, 1)
     return structs.replace(recipe, learning_rate=float(f"{rate:.2g}"))
+
+
+def for_going_on(recipe: Recipe) -> Recipe:
+    """From a trained model, which the full rate would make forget its earlier rows."""
+    return structs.replace(recipe, learning_rate=float(f"{recipe.learning_rate * GOING_ON:.2g}"))
 
 
 def default_bins(rows: int, columns: int) -> int:

@@ -10,20 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedapp.arrays import Array
+from fedapp.learning.estimates import Z_95, Estimate
 
 FALSE_POSITIVES = 0.01
 FEWEST_PAIRS = 10
-Z_95 = 1.96
 NO_AUDIT = np.zeros(6)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """With its 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ which is one number with fifty bits, they could work out which it was.
 
 import math
 
-import numpy as np
-
+from fedapp.arrays import significant
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.tasks.base import Sums, Tally, Task
 
 
@@ -19,15 +19,20 @@ def for_a_sum(tally: Tally, task: Task, min_count: int) -> Tally:
 
 
 def all_for_a_sum(sums: Sums, min_count: int) -> Sums:
-    """The same for any real numbers.
-
-    >>> all_for_a_sum({"gradient": np.array([-12.3456, 0.0])}, 5)["gradient"].tolist()
-    [-12.35, 0.0]
-    """
+    """The same for any real numbers."""
     if min_count == 1:
         return sums
-    rounded = np.vectorize(lambda value: float(f"{value:.4g}"))
-    return {key: rounded(own) if own.dtype.kind == "f" else own for key, own in sums.items()}
+    return {key: significant(own) if own.dtype.kind == "f" else own for key, own in sums.items()}
+
+
+def within_its_interval(estimate: Estimate) -> Estimate:
+    """For a measure that leaves by itself: to the last digit that its interval leaves meaningful.
+
+    >>> within_its_interval(Estimate(0.84321, 0.7712, 0.8961))
+    Estimate(value=0.84, low=0.77, high=0.9)
+    """
+    digits = -math.floor(math.log10(estimate.error))
+    return Estimate(*(round(figure, digits) + 0.0 for figure in vars(estimate).values()))
 
 
 def step_for(total: float, rows: int) -> float:

@@ -9,11 +9,13 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from fedapp.errors import printable
-from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
+from fedapp.errors import listed, printable
+from fedapp.runs.folder import COEFFICIENTS, MODEL, REPORT
+from fedapp.runs.progress import Progress, Watcher, estimate_text, metric_name, metric_text
 
 WAYS = {
     "federated": "federated",
+    "adapted": "adapted",
     "pooled": "pooled",
     "boosting": "pooled boosting",
     "alone": "each site alone",
@@ -63,18 +65,26 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int =
 
 
 def show_run(metrics: dict[str, Any], folder: Path) -> None:
-    """The closing table, from `metrics.json`."""
-    tested = metrics["test"]
-    print(
-        f"\n{metrics['strategy']} over {len(metrics['sites'])} sites: "
-        f"cycle {metrics['chosen-cycle']} of {len(metrics['history'])}, "
-        f"on {tested['federated']['rows']:,} test rows"
+    """The closing tables, from `metrics.json`."""
+    sites, cycles = len(metrics["sites"]), len(metrics["history"])
+    rows = f"{metrics['test']['federated']['rows']:,} test rows"
+    trained = (
+        f"{metrics['strategy']} over {sites} sites: cycle {metrics['chosen-cycle']} of {cycles}"
     )
-    keys = [key for key in tested["federated"] if key != "rows"]
-    show_table(
-        ["", *map(metric_name, keys)],
-        ([WAYS[way], *(metric_text(key, own[key]) for key in keys)] for way, own in tested.items()),
-    )
+    if not cycles:
+        trained = "A linear model" if (folder / COEFFICIENTS).exists() else "The stored model"
+    print(f"\n{trained}, on {rows}")
+    _show_measures(metrics)
+    if held_out := metrics.get("held-out"):
+        rows = f"{held_out['test']['federated']['rows']:,} rows"
+        print(printable(f"At {listed(held_out['sites'])}, which did not train it, on {rows}"))
+        _show_measures(held_out)
+    if turns := metrics.get("left-out-in-turn"):
+        for key, mean in list(turns["across-sites"].items())[:1]:
+            text = estimate_text(key, mean["value"], (mean["low"], mean["high"]))
+            print(f"Leaving out each site in turn, the mean {metric_name(key)} there is {text}.")
+    for caveat in metrics.get("caveats", ()):
+        print(f"Mind: {printable(caveat)}")
     if audit := metrics["audit"]:
         print(
             "Membership audit: AUC {value:.2f} ({low:.2f} to {high:.2f}). 0.5 is guessing.".format(
@@ -90,4 +100,23 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
             "Differential privacy: epsilon {dp-epsilon:g}, delta {dp-delta:g}.".format(**privacy),
             f"{scope}.",
         )
-    print(f"The model is in {folder}, and the report is {folder / 'report.html'}")
+    where = f"The model is in {folder}, and the" if (folder / MODEL).exists() else "The"
+    print(f"{where} report is {folder / REPORT}")
+
+
+def _show_measures(block: dict[str, Any]) -> None:
+    """With the federated model's 95% intervals."""
+    (_, federated), *others = block["test"].items()
+    intervals = block.get("intervals", {}).get("federated", {})
+    show_table(
+        ["", *(WAYS[way] for way in block["test"])],
+        (
+            [
+                metric_name(key),
+                estimate_text(key, value, intervals.get(key)),
+                *(metric_text(key, own[key]) for _, own in others),
+            ]
+            for key, value in federated.items()
+            if key != "rows" and value is not None
+        ),
+    )

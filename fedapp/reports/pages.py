@@ -8,7 +8,10 @@ import jinja2
 from fedapp.reports.console import WAYS
 from fedapp.reports.figures import COLOURS, svg
 from fedapp.runs.progress import metric_name, metric_text
+from fedapp.tables.values import number_text
 from fedapp.version import __version__
+
+MODELS = {"federated": "the shared model", "adapted": "the adapted model", "alone": "its own model"}
 
 
 @cache
@@ -21,8 +24,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {
-        "version": __version__, "svg": svg, "COLOURS": COLOURS, "WAYS": WAYS,
-        "figure": metric_text, "metric_name": metric_name,
+        "version": __version__, "svg": svg, "COLOURS": COLOURS, "WAYS": WAYS, "MODELS": MODELS,
+        "figure": metric_text, "metric_name": metric_name, "number": number_text,
     }  # fmt: skip
     environment.filters["thousands"] = "{:,}".format
     return environment

@@ -1,26 +1,39 @@
 """`report.html`: what one run found, for a reader who knows no machine learning."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from fedapp.learning.coefficients import coefficient_columns
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.tasks.base import Chart, Line, Scores, Tally, Task
-from fedapp.reports.comparison import Comparison
+from fedapp.reports import cohort
 from fedapp.reports.console import WAYS
+from fedapp.reports.figures import Forest
 from fedapp.reports.pages import render
+from fedapp.runs.examination import Examination
+from fedapp.runs.metrics import Fields, examined
 from fedapp.runs.progress import metric_name
-from fedapp.runs.run import Examination, Run
+from fedapp.runs.run import Run
 from fedapp.tables.values import category_key
 
+MOST_IMPORTANT = 15
 
-def run_report(run: Run) -> str:
-    task, scores, examination = run.blend.task, run.scores(), run.examination
-    comparisons = {name: Comparison.of(verdict) for name, verdict in examination.verdicts.items()}
+
+def run_report(run: Run, results: Fields) -> str:
+    """`results` are those of `metrics.json`."""
+    task = run.blend.task
+    important = list(run.examination.importance.items())[:MOST_IMPORTANT]
     return render(
         "run",
-        **_scored(task, scores, examination),
+        **_of_any_report(task, run.examination, run.scores()),
         run=run,
-        comparisons=comparisons,
-        advice=Counter(comparison.advice for comparison in comparisons.values()).most_common(),
+        results=results,
+        held_out_charts=_charts(task, run.held_out.scores) if run.held_out else [],
+        forests=lambda block: list(_forests(task, block)),
+        importance=Forest("Rise in the test loss", "loss for each row", important, reference=0),
+        coefficients=run.coefficients and coefficient_columns(task, run.coefficients),
+        cohorts=list(cohort.cohorts(run)),
+        flow=cohort.flow(run),
+        cohort=cohort.cohort_table(run),
         curves=list(_learning_curves(run)),
         mix=_class_mix(run),
     )
@@ -28,24 +41,41 @@ def run_report(run: Run) -> str:
 
 def site_report(site: str, task: Task, examination: Examination) -> str:
     """A site's part of the report, which it writes for itself."""
-    return render("site", **_scored(task, examination.scores, examination), site=site)
+    federated = examination.scores["federated"]
+    results = examined(task, examination)
+    results["caveats"] = list(task.caveats(federated)) if federated.sums else []
+    shared = _of_any_report(task, examination, examination.scores)
+    return render("site", **shared, results=results, site=site)
 
 
-def _scored(
-    task: Task, scores: Mapping[str, Scores], examination: Examination
+def _of_any_report(
+    task: Task, examination: Examination, scores: Mapping[str, Scores]
 ) -> dict[str, object]:
-    detailed = {WAYS[way]: own for way, own in scores.items() if own.sums and own.tally.rows}
-    has_detail = WAYS["federated"] in detailed
     return {
         "task": task,
         "schema": task.schema,
-        "metrics": {way: task.metrics(own) for way, own in scores.items()},
-        "test_rows": scores["federated"].tally.rows,
-        "sums": scores["federated"].sums if has_detail else {},
-        "quality": list(task.charts(detailed)) if has_detail else [],
-        "overall": Comparison.of(examination.overall),
-        "audit": examination.audit,
+        "examination": examination,
+        "quality": _charts(task, scores),
     }
+
+
+def _charts(task: Task, scores: Mapping[str, Scores]) -> list[Chart]:
+    detailed = {WAYS[way]: own for way, own in scores.items() if own.sums and own.tally.rows}
+    return list(task.charts(detailed)) if WAYS["federated"] in detailed else []
+
+
+def _forests(task: Task, block: Fields) -> Iterator[Forest]:
+    """For the sites of a part of `metrics.json`: the headline, and measures with an ideal value."""
+    for place, (key, ideal) in enumerate(task.leading().items()):
+        rows = [
+            (name, Estimate(site["test"]["federated"][key], *site["intervals"]["federated"][key]))
+            for name, site in block["sites"].items()
+            if key in site["intervals"].get("federated", ())
+        ]
+        if len(rows) > 1 and (not place or ideal is not None):
+            name, mean = metric_name(key), block["across-sites"].get(key)
+            title = f"{name[0].upper()}{name[1:]} at each site"
+            yield Forest(title, name, rows, mean and Estimate(**mean), ideal)
 
 
 def _learning_curves(run: Run) -> Iterator[Chart]:

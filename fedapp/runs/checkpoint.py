@@ -21,7 +21,7 @@ from fedapp.settings import Operation, Settings
 FORMAT = 2
 LEAST_INTERVAL = 1.0  # seconds; repeating that much work costs less than writing at every cycle
 # They change how a run is carried out, and never its weights.
-FREE_TO_CHANGE = {*Operation.annotations(), "engine", "workers", "data", "clients"}
+FREE_TO_CHANGE = {*Operation.annotations(), "engine", "workers", "data", "clients", "importance"}
 
 
 class Collected(msgspec.Struct):
@@ -50,6 +50,8 @@ class Checkpoint(msgspec.Struct):
     traffic: dict[str, Traffic] = {}
     missed: dict[str, list[int]] = {}
     sums: dict[str, Collected] = {}  # the masked ones since that cycle
+    turns: dict[str, Verdict | None] = {}  # of the sites that have been left out in turn
+    turn: "Checkpoint | None" = None  # the one that is under way
 
     @property
     def are_virtual(self) -> bool:

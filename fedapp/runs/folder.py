@@ -10,7 +10,7 @@ from fedapp.settings import Settings
 
 FORMAT = 2
 MODEL, SCHEMA, CONFIG = "model.safetensors", "schema.json", "config.toml"
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS, REPORT, COEFFICIENTS = "metrics.json", "report.html", "coefficients.csv"
 REMEDY = "Copy the run again."
 
 
@@ -25,7 +25,7 @@ def claim_folder(settings: Settings) -> Path:
 def check_free(folder: Path, overwrite: bool) -> None:
     """Fail before training, and never replace anything but a run."""
     inside = files.names_in(folder)
-    if others := inside - {MODEL, SCHEMA, CONFIG, METRICS, REPORT}:
+    if others := inside - {MODEL, SCHEMA, CONFIG, METRICS, REPORT, COEFFICIENTS}:
         raise FedappError(
             f"{folder} exists, and {min(others)} there is no part of a run. Choose another --out."
         )
@@ -33,6 +33,12 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise FedappError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
     files.check_writable(folder)
     files.check_writable(folder.resolve().parent)  # for the checkpoint
+
+
+def check_free_to_evaluate(folder: Path, overwrite: bool) -> None:
+    if (folder / MODEL).exists():
+        raise FedappError(f"{folder} holds a model. Choose another --out.")
+    check_free(folder, overwrite)
 
 
 def load_metrics(folder: Path) -> dict[str, Any]:

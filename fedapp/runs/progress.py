@@ -1,10 +1,14 @@
 """What a run tells whoever is watching, and how its metrics are written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "c-index": "C-index"}
+NAMES = {
+    "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "c-index": "C-index",
+    "brier": "Brier score", "ppv": "PPV", "npv": "NPV",
+}  # fmt: skip
+SHARES = ("accuracy", "sensitivity", "specificity", "ppv", "npv", "flagged")
 
 
 class Progress(Struct, frozen=True):
@@ -14,10 +18,11 @@ class Progress(Struct, frozen=True):
     cycle: int = 0
     cycles: int = 0
     is_notice: bool = False  # it stays on the screen
+    is_detail: bool = False
 
     def is_minor(self) -> bool:
         """Whether a log can do without it, and so get some ten lines of cycles."""
-        return bool(self.cycle % max(1, self.cycles // 10))
+        return self.is_detail or bool(self.cycle % max(1, self.cycles // 10))
 
 
 Watcher = Callable[[Progress], None]
@@ -38,7 +43,19 @@ def metric_text(key: str, value: float | None) -> str:
     """
     if value is None:
         return "-"
-    if key.endswith("accuracy"):
+    if key.endswith(SHARES):
         return f"{value:.1%}"
+    if key.startswith("calibration"):
+        return f"{value:z.2f}"
     size = abs(value)
     return f"{value:,.0f}" if size >= 1000 else f"{value:.3f}" if size >= 0.01 else f"{value:.3g}"
+
+
+def estimate_text(key: str, value: float | None, interval: Sequence[float | None] | None) -> str:
+    """
+    >>> estimate_text("auc", 0.8, (0.75, 0.85)), estimate_text("ppv", 0.8, None)
+    ('0.800 (0.750 to 0.850)', '80.0%')
+    """
+    if not interval or interval[0] is None:
+        return metric_text(key, value)
+    return "{} ({} to {})".format(*(metric_text(key, figure) for figure in (value, *interval)))

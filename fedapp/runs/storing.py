@@ -1,7 +1,9 @@
 """A run to its folder, whole or not at all, and a model back from it."""
 
 import hashlib
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,12 +13,24 @@ from fedapp import files, records
 from fedapp.arrays import Array, to_json
 from fedapp.errors import FedappError
 from fedapp.learning.blend import Blend
+from fedapp.learning.coefficients import coefficient_columns
 from fedapp.learning.members import Member
 from fedapp.learning.network import named_views
-from fedapp.runs.folder import CONFIG, FORMAT, METRICS, MODEL, REMEDY, REPORT, SCHEMA, check_free
-from fedapp.runs.metrics import metrics
+from fedapp.runs.folder import (
+    COEFFICIENTS,
+    CONFIG,
+    FORMAT,
+    METRICS,
+    MODEL,
+    REMEDY,
+    REPORT,
+    SCHEMA,
+    check_free,
+    check_free_to_evaluate,
+)
 from fedapp.runs.run import Run
 from fedapp.settings import Network, Settings, read_toml
+from fedapp.tables.export import csv_bytes
 from fedapp.tables.schema import Schema
 
 # They say where one run went and how it got there, so a repeat must not inherit them.
@@ -24,15 +38,34 @@ NOT_REPEATED = ("out", "overwrite", "resume")
 END = "# End of the settings.\n"  # users may edit them, so a cut is told by this and no checksum
 
 
-def save(run: Run, folder: Path, report: str) -> None:
-    contents = model_files(run.blend, run.weights, run.settings)
-    contents |= {METRICS: to_json(records.sealed(metrics(run))), REPORT: report.encode()}
-    check_free(folder, run.settings.overwrite or not (folder / MODEL).exists())
+@dataclass(frozen=True)
+class StoredModel:
+    blend: Blend
+    weights: Array
+    settings: Settings
+    offsets: dict[str, list[float]] = field(default_factory=dict)  # by site, for each output
+
+
+def save(run: Run, folder: Path, results: dict[str, Any], report: str) -> None:
+    """`results` are those of `metrics`."""
+    contents = {METRICS: to_json(records.sealed(results)), REPORT: report.encode()}
+    if run.is_evaluation:
+        check_free_to_evaluate(folder, run.settings.overwrite)
+    else:
+        model = StoredModel(run.blend, run.weights, run.settings, run.offsets)
+        contents = model_files(model) | contents
+        check_free(folder, run.settings.overwrite or not (folder / MODEL).exists())
+    if run.coefficients:
+        contents[COEFFICIENTS] = bytes(
+            csv_bytes(coefficient_columns(run.blend.task, run.coefficients))
+        )
     files.write_folder(folder, contents)
+    if not run.coefficients:  # of a run that this one replaces
+        (folder / COEFFICIENTS).unlink(missing_ok=True)
 
 
-def model_files(blend: Blend, flat: Array, settings: Settings) -> dict[str, bytes]:
-    blend, flat = blend.used(flat)
+def model_files(model: StoredModel) -> dict[str, bytes]:
+    blend, flat = model.blend.used(model.weights)
     weights = safetensors.numpy.save(
         named_views(flat, blend.shapes), {"fedapp-format": str(FORMAT)}
     )
@@ -42,16 +75,17 @@ def model_files(blend: Blend, flat: Array, settings: Settings) -> dict[str, byte
     description = msgspec.json.decode(to_json(blend.task.schema)) | {
         "format": FORMAT,
         **shape,
+        "offsets": model.offsets,
         "weights-sha256": hashlib.sha256(weights).hexdigest(),
     }
     return {
         MODEL: weights,
         SCHEMA: to_json(records.sealed(description)),
-        CONFIG: (settings.toml(without=NOT_REPEATED) + END).encode(),
+        CONFIG: (model.settings.toml(without=NOT_REPEATED) + END).encode(),
     }
 
 
-def load(folder: Path) -> tuple[Blend, Array, Settings]:
+def load(folder: Path) -> StoredModel:
     if not (folder / MODEL).is_file():
         raise FedappError(f"{folder} is not a run folder: it has no {MODEL}.")
     try:
@@ -62,7 +96,7 @@ def load(folder: Path) -> tuple[Blend, Array, Settings]:
         raise records.DamagedError(f"The run in {folder} is damaged ({error}). {REMEDY}") from None
 
 
-def _load(folder: Path) -> tuple[Blend, Array, Settings]:
+def _load(folder: Path) -> StoredModel:
     with safetensors.safe_open(folder / MODEL, "numpy") as stored:
         version = int(stored.metadata()["fedapp-format"])
     if version > FORMAT:
@@ -84,4 +118,4 @@ def _load(folder: Path) -> tuple[Blend, Array, Settings]:
     flat = np.concatenate([part.ravel() for part in parts])
     if not np.isfinite(flat).all():
         raise ValueError("its weights hold NaN or infinity")
-    return blend, flat.astype(np.float32), settings
+    return StoredModel(blend, flat.astype(np.float32), settings, description.get("offsets", {}))

@@ -45,6 +45,10 @@ def read_study(path: Path, flags: Mapping[str, Any]) -> list[Trial]:
         merged.setdefault("split-seed", merged.get("seed", 0))  # each seed is another split
         settings = settings_for({key: value for key, value in merged.items() if key != "config"})
         check_strategy(settings)
+        if settings.start_from or settings.hold_out_each or settings.by:
+            raise FedappError(
+                "A study has no use for start-from, hold-out-each or by. Use `fedapp simulate`."
+            )
         trials[settings] = Trial({key: label(value) for key, value in point.items()}, settings)
     return list(trials.values())
 

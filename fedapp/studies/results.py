@@ -35,7 +35,7 @@ class Result:
     curve: list[float]  # of `followed`, by cycle
     error: str = ""
     followed: str = "loss"  # the task's first validation metric
-    headline: str = "loss"  # and its first test metric
+    headline: str = "loss"  # the same on test rows or, if that is the loss, the task's headline
 
     @classmethod
     def of(cls, trial: Trial, outcome: Outcome) -> Self:
@@ -45,9 +45,11 @@ class Result:
         if isinstance(outcome, str):
             return cls(point, {}, [], outcome)
         history, tested = outcome["history"], outcome["test"]
-        followed, keys = list(history[0])[1], [key for key in tested["federated"] if key != "rows"]
+        keys = [key for key in tested["federated"] if key != "rows"]
+        followed = list(history[0])[1] if history else "validation-loss"
         figures = {"cycles-run": len(history), "chosen-cycle": outcome["chosen-cycle"]}
-        figures |= {k: v for k, v in history[outcome["chosen-cycle"] - 1].items() if k != "cycle"}
+        chosen = history[outcome["chosen-cycle"] - 1] if history else {}
+        figures |= {key: value for key, value in chosen.items() if key != "cycle"}
         for way, prefix in (("federated", ""), ("pooled", "pooled-"), ("alone", "alone-")):
             figures |= {prefix + key: tested.get(way, {}).get(key) for key in keys}
         for name in ("auc", "true-positive-rate"):
@@ -56,7 +58,9 @@ class Result:
         pooled = _curve(outcome["pooled-history"], followed)
         figures[f"pooled-best-{followed}"] = best(pooled, default=None)
         point |= {"clients": outcome["sites"]}
-        return cls(point, figures, _curve(history, followed), "", followed, keys[0])
+        same = followed.removeprefix("validation-")
+        headline = same if same != "loss" else keys[0]
+        return cls(point, figures, _curve(history, followed), "", followed, headline)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ def run_batch(tables: dict[str, Table], batch: Sequence[Settings]) -> Iterator[O
     for settings in batch:
         try:
             own = replace(settings, baselines=settings.baselines and not baselines, workers=1)
+            own = replace(own, adapt=False, importance="never")  # which no table shows
             result = metrics(run_locally(tables, own, lambda _: None))
         except FedappError as error:
             yield str(error)

@@ -36,6 +36,15 @@ def agreed_classes(summaries: Summaries, label: str, declared: Sequence[str]) ->
     return classes
 
 
+def class_counts(summaries: Summaries) -> Counter[str]:
+    """Over all sites, by category key."""
+    counts: Counter[str] = Counter()
+    for summary in summaries.values():
+        for name, rows in summary.classes.items():
+            counts[category_key(name)] += rows
+    return counts
+
+
 def _are_digits(classes: Iterable[str]) -> bool:
     return all(name.lstrip("-").isdigit() for name in classes)
 

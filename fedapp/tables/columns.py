@@ -71,7 +71,11 @@ class ColumnReader:
         wanted = (self.forced | self.required).get(key(name))
         wanted = self.known.get(key(name), wanted)
         if wanted == "category":
-            return Typed("category", categories=self.categories(name, column))
+            categories = self.categories(name, column)
+            is_named = key(name) in self.known or key(name) in self.forced
+            if is_named or len(categories.categories):
+                return Typed("category", categories=categories)
+            wanted = None
         plain = None if wanted == "date" else self._plain(name, column)
         typed = plain or self._parse(name, column, wanted)
         if wanted or typed.kind != "number" or typed.numbers is None:

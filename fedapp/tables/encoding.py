@@ -28,10 +28,10 @@ class Encoder:
         self.keys = [key(number.name) for number in schema.numbers]
         self.mean = np.array([number.mean for number in schema.numbers])
         self.spread = np.array([number.spread for number in schema.numbers])
-        lines = []
+        lines, reach = [], LARGEST if schema.is_linear else FARTHEST
         for source, number in enumerate(schema.numbers):
             if number.is_standardised:
-                lines.append((source, 1.0, 0.0, -FARTHEST, FARTHEST))
+                lines.append((source, 1.0, 0.0, -reach, reach))
             edges = [(edge - number.mean) / number.spread for edge in number.edges]
             for start, end, centre in zip(edges, edges[1:], number.centres, strict=False):
                 # A bin that few rows reach is made taller, or SGD would hardly learn from it.
@@ -94,18 +94,27 @@ class Features:
         return np.concatenate([lines, matches], axis=1, dtype=np.float32)
 
 
+def inputs_by_column(schema: Schema) -> dict[str, list[int]]:
+    """Each column's positions among the inputs. A number's flag for a missing value comes last."""
+    widths = [(n.name, n.is_standardised + len(n.centres)) for n in schema.numbers]
+    widths += [(category.name, len(category.values)) for category in schema.categories]
+    widths += [(number.name, 1) for number in schema.numbers if number.has_missing]
+    positions: dict[str, list[int]] = {name: [] for name in schema.kinds}
+    start = 0
+    for name, width in widths:
+        positions[name] += range(start, start + width)
+        start += width
+    return positions
+
+
 def plain_inputs(schema: Schema) -> tuple[list[int], list[int]]:
     """Positions among the inputs: one for each number, and those of the codes, without categories
     that have very many values."""
-    numbers, codes, position = [], list[int](), 0
-    for number in schema.numbers:
-        numbers.append(position)
-        position += number.is_standardised + len(number.centres)
-    for category in schema.categories:
-        if len(category.values) <= MOST_PLAIN_VALUES:
-            codes += range(position, position + len(category.values))
-        position += len(category.values)
-    return numbers, [*codes, *range(position, schema.inputs)]
+    positions = inputs_by_column(schema)
+    few = [category for category in schema.categories if len(category.values) <= MOST_PLAIN_VALUES]
+    codes = [position for category in few for position in positions[category.name]]
+    codes += [positions[number.name][-1] for number in schema.numbers if number.has_missing]
+    return [positions[number.name][0] for number in schema.numbers], codes
 
 
 def concatenate(parts: Sequence[Any]) -> Any:

@@ -1,7 +1,8 @@
 """What the sites' summaries show that a user should know about the data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,45 @@ from fedapp.tables.values import category_key
 
 SUSPECT_RATIO = 2.0  # pounds to kilograms, 2.2, is the smallest common change of unit
 SUSPECT_ROWS = 20
+MOST_OF_A_KIND = 3
 
 
 def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[str]:
     """Virtual sites differ only as the partition made them, so they are not compared."""
     if any(summary.noised for summary in summaries.values()):
-        return list(_columns(summaries, schema))
-    found = [*_telltale(summaries, are_virtual), *_columns(summaries, schema)]
-    found += _unlabelled(summaries, are_virtual)
+        return []
+    found = [*_telltale(summaries, are_virtual), *_unlabelled(summaries, are_virtual)]
     if len(summaries) > 1 and not are_virtual:
-        found += [*_gaps(summaries, schema), *_one_site_only(summaries, schema), *_units(summaries)]
+        found += [*_one_site_only(summaries, schema), *folded(list(_units(summaries)), "columns")]
     return found
+
+
+def folded(notes: list[str], what: str) -> list[str]:
+    """Many notes of one kind as one.
+
+    >>> folded(["A.", "B.", "C.", "D.", "E."], "columns")
+    ['A. B. C. The same holds for 2 more columns.']
+    """
+    if len(notes) <= MOST_OF_A_KIND:
+        return notes
+    rest = f"The same holds for {len(notes) - MOST_OF_A_KIND} more {what}."
+    return [" ".join([*notes[:MOST_OF_A_KIND], rest])]
+
+
+def has_other_unit(mean: Any, spread: Any, usual_mean: float, usual_spread: float) -> Any:
+    """A change of unit moves a mean by a large factor, and clear of the usual values."""
+    size, usual = np.hypot(mean, spread), np.hypot(usual_mean, usual_spread)
+    ratio = np.maximum(size, usual) / np.maximum(np.minimum(size, usual), 1e-300)
+    is_apart = np.abs(mean - usual_mean) > spread + usual_spread
+    return (ratio > SUSPECT_RATIO) & (is_apart | (ratio > 20))
+
+
+def unused_columns(summaries: Summaries, schema: Schema, dropped: Iterable[str]) -> Iterator[str]:
+    """Where a stored model decides which columns are used."""
+    known = set(map(key, (*schema.kinds, *dropped)))
+    offered = {name for summary in summaries.values() for name in summary.columns}
+    if unused := {name for name in offered if key(name) not in known}:
+        yield f"The stored model's encoding has no place for {_names(unused)}, so it is left out."
 
 
 def idle_drops(summaries: Summaries, dropped: Iterable[str]) -> Iterator[str]:
@@ -55,7 +84,7 @@ def _telltale(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
             )
 
 
-def _columns(summaries: Summaries, schema: Schema) -> Iterator[str]:
+def left_out(summaries: Summaries, schema: Schema) -> Iterator[str]:
     used, everyone = set(map(key, schema.kinds)), summaries.values()
     hidden = {name for summary in everyone for name in summary.identifiers if key(name) not in used}
     if hidden:
@@ -76,7 +105,7 @@ def _unlabelled(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
         yield f"Rows without a label were left out: {total if are_virtual else where}."
 
 
-def _gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
+def gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
     lacking = defaultdict(list)
     for site, summary in summaries.items():
         numbers = zip(summary.numbers.names, summary.numbers.count, strict=True)
@@ -84,6 +113,11 @@ def _gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
         filled |= {key(name) for name, counts in summary.categories.items() if counts.keys() - {""}}
         if absent := tuple(name for name in schema.kinds if key(name) not in filled):
             lacking[absent].append(site)
+    if len(lacking) > MOST_OF_A_KIND:
+        counts = Counter(name for absent, sites in lacking.items() for name in absent * len(sites))
+        where = listed(f"{name!r} at {count}" for name, count in counts.most_common())
+        yield f"Missing, empty or too sparse at some of the {len(summaries)} sites: {where}."
+        return
     for absent, sites in lacking.items():
         yield f"Missing, empty or too sparse at {listed(sites)}: {_names(list(absent))}."
 
@@ -99,12 +133,15 @@ def _one_site_only(summaries: Summaries, schema: Schema) -> Iterator[str]:
     for (name, _), ((site, value), *others) in holders.items():
         if not others:
             own[site].append(f"{name} = {value}")
+    if len(own) > MOST_OF_A_KIND:
+        where = listed(f"{value} at {site}" for site, values in own.items() for value in values)
+        yield f"{len(own)} sites report values that no other does: {where}."
+        return
     for site, values in own.items():
         yield f"Only {site} reports {listed(values)}."
 
 
 def _units(summaries: Summaries) -> Iterator[str]:
-    """A change of unit moves a site's mean by a large factor, and clear of the others' values."""
     names, stacked = stack_numbers(summaries)
     sites = np.array(list(summaries))
     parts = (stacked[part] for part in ("count", "mean", "variance", "group_means"))
@@ -113,15 +150,11 @@ def _units(summaries: Summaries) -> Iterator[str]:
             continue
         mean, spread = means[known], np.sqrt(variances[known])
         usual = np.argsort(np.abs(mean))[(len(mean) - 1) // 2]
-        size = np.hypot(mean, spread)
-        ratio = np.maximum(size, size[usual]) / np.maximum(np.minimum(size, size[usual]), 1e-300)
-        apart = np.abs(mean - mean[usual]) > spread + spread[usual]
-        is_flag = np.isin(points, (0, 1)).all()
-        for odd in np.flatnonzero((ratio > SUSPECT_RATIO) & (apart | (ratio > 20)) & (not is_flag))[
-            :3
-        ]:
+        is_odd = has_other_unit(mean, spread, mean[usual], spread[usual])
+        if is_odd.any() and spread.any() and not np.isin(points, (0, 1)).all():
+            odd = (f"{mean[site]:.4g} at {sites[known][site]}" for site in np.flatnonzero(is_odd))
             yield (
-                f"Column {name!r} averages {mean[odd]:.4g} at {sites[known][odd]}, but "
-                f"{mean[usual]:.4g} at {sites[known][usual]}. Check its unit, and whether a "
-                "number such as 0 stands for a missing value."
+                f"Column {name!r} averages {listed(odd, 3)}, but {mean[usual]:.4g} at "
+                f"{sites[known][usual]}. Check its unit, and whether a number such as 0 stands "
+                "for a missing value."
             )

@@ -3,13 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from fedapp.errors import FedappError, listed
 from fedapp.tables.cells import key
+from fedapp.tables.columns import Kind
 from fedapp.tables.limits import check_limit
 from fedapp.tables.numbers import merge_amount, merge_numbers
 from fedapp.tables.schema import Category, Schema
 from fedapp.tables.summary import Summaries, Summary
 from fedapp.tables.values import category_key, placeholders
+
+KIND_NAMES = {"number": "numbers", "date": "dates", "category": "text"}
 
 
 def merge(
@@ -54,6 +59,39 @@ def merge(
     return schema
 
 
+def for_a_linear_model(schema: Schema, summaries: Summaries) -> Schema:
+    """One input for each number, and each category's commonest value first."""
+
+    def commonest_first(category: Category) -> Category:
+        counts = category_counts(summaries, category.name)
+        first = max(filter(None, category.values), key=lambda value: counts[category_key(value)])
+        return Category(category.name, (first, *(v for v in category.values if v != first)))
+
+    return structs.replace(
+        schema,
+        numbers=tuple(structs.replace(number, edges=(), centres=()) for number in schema.numbers),
+        categories=tuple(map(commonest_first, schema.categories)),
+        is_linear=True,
+    )
+
+
+def category_counts(summaries: Summaries, column: str) -> Counter[str]:
+    """Over all sites, by category key."""
+    counts: Counter[str] = Counter()
+    for spelling, count in spelling_counts(summaries, column).items():
+        counts[category_key(spelling)] += count
+    return counts
+
+
+def spelling_counts(summaries: Summaries, column: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for summary in summaries.values():
+        for name, own in summary.categories.items():
+            if key(name) == key(column):
+                counts.update(own)
+    return without_placeholders(counts)
+
+
 def identifiers(summaries: Summaries) -> set[str]:
     """Columns that the sites with most of the rows take for identifiers or free text."""
     votes: Counter[str] = Counter()
@@ -85,18 +123,20 @@ def distinct_values(counts: Counter[str]) -> tuple[str, ...]:
     return tuple(chosen[value] for value in sorted(chosen, key=place))
 
 
+def column_kinds(summary: Summary) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = dict.fromkeys(summary.numbers.names, "number")
+    kinds |= dict.fromkeys(summary.dates, "date")
+    texts = (name for name, counts in summary.categories.items() if counts.keys() != {""})
+    return kinds | dict.fromkeys(texts, "category")
+
+
 def _check_kinds(summaries: Summaries, hidden: set[str]) -> None:
     seen: dict[str, tuple[str, str]] = {}
-    layouts: dict[tuple[str, ...], tuple[str, Summary, list[str]]] = {}
+    layouts: dict[tuple[tuple[str, Kind], ...], str] = {}
     for site, summary in summaries.items():
-        texts = [name for name, counts in summary.categories.items() if counts.keys() != {""}]
-        layouts.setdefault(
-            (*summary.numbers.names, "", *summary.dates, "", *texts), (site, summary, texts)
-        )
-    for site, summary, texts in layouts.values():
-        kinds = dict.fromkeys(summary.numbers.names, "numbers")
-        kinds |= dict.fromkeys(summary.dates, "dates") | dict.fromkeys(texts, "text")
-        for name, kind in kinds.items():
+        layouts.setdefault(tuple(column_kinds(summary).items()), site)
+    for layout, site in layouts.items():
+        for name, kind in ((name, KIND_NAMES[kind]) for name, kind in layout):
             first_kind, first_site = seen.setdefault(key(name), (kind, site))
             if kind != first_kind and key(name) not in hidden:
                 raise FedappError(

@@ -40,14 +40,20 @@ def merge_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
     return _noised_numbers(summaries) if is_noised else _exact_numbers(summaries, bins)
 
 
-def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
-    names, sites = stack_numbers(summaries)
-    rows = sum(summary.rows for summary in summaries.values())
-    dates = {key(name) for summary in summaries.values() for name in summary.dates}
+def pooled_moments(sites: dict[str, Array]) -> tuple[Array, Array, Array]:
+    """From `stack_numbers`, each column's count, mean and variance over all sites."""
     counts = sites["count"].sum(axis=1)
     shares = sites["count"] / np.maximum(counts, 1)[:, None]
     means = (shares * sites["mean"]).sum(axis=1)
     variances = (shares * (sites["variance"] + (sites["mean"] - means[:, None]) ** 2)).sum(axis=1)
+    return counts, means, variances
+
+
+def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
+    names, sites = stack_numbers(summaries)
+    rows = sum(summary.rows for summary in summaries.values())
+    dates = {key(name) for summary in summaries.values() for name in summary.dates}
+    counts, means, variances = pooled_moments(sites)
     for index, name in enumerate(names):
         mean, spread = float(means[index]), float(np.sqrt(variances[index]))
         if not np.isfinite(spread):
@@ -71,6 +77,7 @@ def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
             tuple(centres.tolist()),
             has_missing=bool(counts[index] < rows),
             is_date=key(name) in dates,
+            usual=(float(points.min()), float(points.max())),
         )
 
 

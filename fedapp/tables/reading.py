@@ -1,7 +1,7 @@
 """From a file's cells to a table, for training or for prediction."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -62,11 +62,15 @@ def labelled_table(
     read_outcome: ReadOutcome,
     site_column: str = "",
     is_private: bool = False,
+    kinds: Mapping[str, Kind] = {},
+    also: Collection[str] = (),
 ) -> Table:
-    """`is_private` reads each row by itself, as differential privacy needs."""
+    """`is_private` reads each row by itself, as differential privacy needs. `kinds` are those of
+    a stored model's columns, and `also` names columns to keep even if they are dropped."""
     if not reading.label:
         raise FedappError(f"Say with --label which column of {cells.source} to predict.")
     columns, reader = Columns(cells, reading), ColumnReader(cells, reading, {}, is_private)
+    reader.required |= {key(name): kind for name, kind in kinds.items()}
 
     def names(column: str, setting: str) -> pd.Categorical:
         return values.to_categories(reader.clean(column, columns.get(column, setting)))
@@ -89,7 +93,8 @@ def labelled_table(
     unused = {key(name) for name in (reading.label, reading.id_column, site_column, *reading.drop)}
     wanted = (set(map(key, reading.columns)) or columns.cells.keys()) - unused
     wanted |= {key(outcome.amount)}
-    columns.cells = {name: column for name, column in columns.cells.items() if name in wanted}
+    aside = frozenset(map(key, also)) - wanted - {key(reading.id_column)}
+    columns.cells = {name: cells for name, cells in columns.cells.items() if name in wanted | aside}
     table = replace(
         _features(columns, reader),
         headers=tuple(columns.names.values()),
@@ -99,6 +104,7 @@ def labelled_table(
         unlabelled=dict(unlabelled),
         persons=persons,
         sites=sites,
+        aside=aside,
     )
     if table.amount and (least := table.amounts.min()) < outcome.least_amount:
         raise FedappError(
@@ -124,19 +130,16 @@ def _labelled(outcome: Outcome, columns: Columns, reader: ColumnReader) -> Array
     return labelled
 
 
-def check_named_columns(reading: Reading, tables: Iterable[Table]) -> None:
-    """A misspelt `drop` must not leave the column in. One site having the column is enough."""
+def check_named_columns(
+    reading: Reading, tables: Iterable[Table], inherited: Reading | None = None
+) -> None:
+    """A misspelt `drop` must not leave the column in. One site having the column is enough, and
+    what a stored run has named need not be there."""
     headers = {key(name): name for table in tables for name in table.headers}
-    named = {
-        "columns": reading.columns,
-        "drop": reading.drop,
-        "numeric": reading.numeric,
-        "categorical": reading.categorical,
-        "recode": [rule.partition(":")[0] for rule in reading.recode],
-    }
-    for setting, names in named.items():
-        for name in names:
-            if key(name) not in headers:
+    for setting in ("columns", "drop", "numeric", "categorical", "recode"):
+        for entry in getattr(reading, setting):
+            name = entry.partition(":")[0] if setting == "recode" else entry
+            if key(name) not in headers and entry not in getattr(inherited, setting, ()):
                 hint = suggestion(name, headers.values())
                 raise FedappError(f"There is no column {name!r} for --{setting}. {hint}")
 

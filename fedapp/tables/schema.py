@@ -17,6 +17,7 @@ class Number(Struct, frozen=True, rename="kebab", omit_defaults=True):
     centres: tuple[float, ...] = ()  # the means of those inputs, which are taken off
     has_missing: bool = False
     is_date: bool = False
+    usual: tuple[float, float] | None = None  # the lowest and highest of the sites' group means
 
     @property
     def is_standardised(self) -> bool:
@@ -48,6 +49,9 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     task: str = DEFAULT_TASK
     amount: Number | None = None  # the outcome's number, if it has one
     hazards: Hazards | None = None
+    positive: str = ""  # of two classes, the one to find; format 1 took the second
+    threshold: float | None = None  # its probability from which it is predicted
+    is_linear: bool = False  # no number is clipped, and a category's first value is its reference
 
     @property
     def inputs(self) -> int:

@@ -33,6 +33,7 @@ class Table:
     unlabelled: dict[str, int] = field(default_factory=dict)  # rows, by site or else under ""
     persons: pd.Categorical | None = None
     sites: pd.Categorical | None = None
+    aside: frozenset[str] = frozenset()  # keys of columns that only break the results down
 
     @property
     def amounts(self) -> Array:
@@ -42,11 +43,17 @@ class Table:
     @cached_property
     def digest(self) -> bytes:
         """Changes with any cell that is used, and not with the form of the file."""
-        digest = hashlib.sha256(
-            repr([*map(key, self.number_names), *map(key, self.texts)]).encode()
-        )
-        digest.update(np.ascontiguousarray(self.numbers).data)
-        for column in (*self.texts.values(), self.labels, self.persons, self.sites):
+        numbers = {
+            key(name): row for name, row in zip(self.number_names, self.numbers, strict=True)
+        }
+        texts = {key(name): text for name, text in self.texts.items()}
+        for name in self.aside:
+            numbers.pop(name, None)
+            texts.pop(name, None)
+        digest = hashlib.sha256(repr([*numbers, *texts]).encode())
+        for row in numbers.values():
+            digest.update(np.ascontiguousarray(row).data)
+        for column in (*texts.values(), self.labels, self.persons, self.sites):
             if column is not None:
                 digest.update(repr([*map(category_key, column.categories)]).encode())
                 digest.update(np.ascontiguousarray(column.codes).data)

@@ -181,3 +181,13 @@ def to_categories(text: pa.ChunkedArray, keeps_spellings: bool = False) -> pd.Ca
     merged = np.array([position.get(name, -1) for name in keys] + [-1], np.int32)
     categories = pd.Index([chosen[name] for name in position], dtype=object)
     return pd.Categorical.from_codes(merged[codes], categories, validate=False)
+
+
+def number_text(value: float, is_date: bool = False, digits: int = 6) -> str:
+    """
+    >>> number_text(1234567.8, digits=3), number_text(0.25), number_text(365.0, is_date=True)
+    ('1,234,568', '0.25', '1971-01-01')
+    """
+    if is_date:
+        return str(np.datetime64(round(value), "D"))
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"

@@ -4,49 +4,81 @@ import secrets
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from fedapp.arrays import pack
 from fedapp.errors import FedappError, listed
 from fedapp.federation.protocol import FEWEST_MASKED, Greeting, Introduction, Plan
+from fedapp.federation.server.design import check_design, check_offers, check_sites, held_out_sites
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.strategy import strategy_named
 from fedapp.learning import defaults
-from fedapp.learning.members import members_for
+from fedapp.learning.members import Member, members_for
 from fedapp.learning.recipe import Recipe
 from fedapp.learning.selection import Selection
 from fedapp.learning.tasks import TASKS, task_of
 from fedapp.privacy.accounting import whole_budget_noise
 from fedapp.runs.checkpoint import Checkpoint
+from fedapp.runs.earlier import EarlierRun
 from fedapp.settings import Holdout, Network, Privacy, Settings, Training
 from fedapp.tables.cells import key
 from fedapp.tables.classes import check_label_spellings
-from fedapp.tables.merging import merge
+from fedapp.tables.merging import for_a_linear_model, merge
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summaries, Summary
 from fedapp.version import __version__
 
 
-def agree(sites: Sites, settings: Settings) -> Checkpoint:
+def agree(sites: Sites, settings: Settings, earlier: EarlierRun | None) -> Checkpoint:
     """A run's state before its first cycle."""
+    check_design(settings, earlier)
     greeting = _greeting(settings, len(sites.names))
-    introductions = sites.introduce(greeting)
-    summaries = {site.name: site.summary for site in introductions}
-    schema, needs_sgd = (
-        _schema(introductions, settings),
-        strategy_named(settings.strategy).needs_sgd,
-    )
-    blends = settings.blend and not (settings.dp_epsilon or needs_sgd)
-    plan = Plan(
-        greeting,
-        schema,
-        settings.part(Network),
-        _blends_recipe(settings, introductions, schema) if blends else _recipe(settings, summaries),
-        {site.name: site.fingerprint for site in introductions},
-        members_for(task_of(schema)) if blends else (),
-    )
-    selections = [Selection() for _ in plan.members or [plan.network]]
-    stored = replace(settings, blend=blends).flat()
-    return Checkpoint(stored, introductions, pack(plan), selections=selections)
+    return first_state(greeting, sites.introduce(greeting), settings, earlier)
+
+
+def first_state(
+    greeting: Greeting,
+    everyone: list[Introduction],
+    settings: Settings,
+    earlier: EarlierRun | None = None,
+) -> Checkpoint:
+    """The sites that are held out have no part in the schema or the recipe."""
+    held_out = held_out_sites(settings, [site.name for site in everyone])
+    sites = [site for site in everyone if site.name not in held_out]
+    summaries = {site.name: site.summary for site in sites}
+    check_offers(everyone)
+    schema = earlier.model.blend.task.with_rule(settings) if earlier else _schema(sites, settings)
+    check_sites(settings, schema, {site.name: site.summary for site in everyone}, held_out)
+    network = settings.part(Network) if settings.hidden else Network(hidden=())
+    members: tuple[Member, ...] = ()
+    if earlier:
+        network, members = earlier.network, earlier.members
+    elif settings.blend and not (
+        settings.dp_epsilon or strategy_named(settings.strategy).needs_sgd
+    ):
+        members = members_for(task_of(schema))
+    recipe = _blends_recipe(settings, sites, schema) if members else _recipe(settings, summaries)
+    if earlier and not settings.learning_rate:
+        recipe = defaults.for_going_on(recipe)
+    fingerprints = {site.name: site.fingerprint for site in everyone}
+    plan = Plan(greeting, schema, network, recipe, fingerprints, members, held_out)
+    selections = [Selection() for _ in members or [network]]
+    stored = replace(settings, blend=bool(members)).flat()
+    return Checkpoint(stored, everyone, pack(plan), selections=selections)
+
+
+def agree_to_evaluate(sites: Sites, settings: Settings, earlier: EarlierRun) -> Checkpoint:
+    """A site that has trained the model tests it on its test rows, and any other on all."""
+    greeting = structs.replace(_greeting(settings, len(sites.names)), single_updates=False)
+    everyone, schema = sites.introduce(greeting), earlier.model.blend.task.schema
+    summaries = {site.name: site.summary for site in everyone}
+    check_offers(everyone)
+    held_out = tuple(site.name for site in everyone if not earlier.knows(site, settings))
+    check_sites(replace(settings, threshold=""), schema, summaries, held_out)
+    recipe = defaults.for_a_blend(Training(), task_of(schema), [1], 0, None)  # it is never used
+    fingerprints = {site.name: site.fingerprint for site in everyone}
+    plan = Plan(greeting, schema, earlier.network, recipe, fingerprints, earlier.members, held_out)
+    return Checkpoint(settings.flat(), everyone, pack(plan))
 
 
 def agree_to_resume(sites: Sites, settings: Settings, stored: Checkpoint) -> Checkpoint:
@@ -69,6 +101,8 @@ def changed_sites(before: dict[str, bytes], now: dict[str, bytes], has_all: bool
 
 
 def chosen_bins(settings: Settings, summaries: Summaries) -> int:
+    if not settings.hidden:
+        return 0
     rows = sum(summary.training_rows for summary in summaries.values())
     wanted, dropped = set(map(key, settings.columns)), set(map(key, settings.drop))
 
@@ -86,9 +120,14 @@ def chosen_bins(settings: Settings, summaries: Summaries) -> int:
 
 def _greeting(settings: Settings, sites: int) -> Greeting:
     holdout = settings.part(Holdout)
-    if settings.hides("scores"):  # nothing could be said of validation rows, so they train too
+    # Where nothing could be said of validation rows, or nothing chosen by them, they train too.
+    if settings.hides("scores") or not (settings.hidden or settings.chooses_threshold):
         holdout = replace(holdout, validation_size=0.0)
-    are_few = int(sites * (settings.fraction + 1e-9)) < FEWEST_MASKED
+    sites -= len(settings.hold_out) + settings.hold_out_each
+    is_single = int(sites * (settings.fraction + 1e-9)) < FEWEST_MASKED
+    is_single |= strategy_named(settings.strategy).needs_each_update
+    if settings.is_fitted_exactly:  # whatever the weights, two turns' sums differ by one site's
+        is_single = sites < FEWEST_MASKED or settings.hold_out_each
     return Greeting(
         __version__,
         settings.label,
@@ -100,7 +139,7 @@ def _greeting(settings: Settings, sites: int) -> Greeting:
         splits_by_name=False,
         task=settings.task,
         time=settings.time,
-        single_updates=are_few or strategy_named(settings.strategy).needs_each_update,
+        single_updates=is_single,
     )
 
 
@@ -135,17 +174,10 @@ def _recipe(settings: Settings, summaries: Summaries) -> Recipe:
 
 
 def _schema(introductions: list[Introduction], settings: Settings) -> Schema:
-    for what, remedy, offers in (
-        ("labels", "Sites can --rename one.", [site.label for site in introductions]),
-        ("tasks", "Choose one with --task.", [site.summary.task for site in introductions]),
-        ("times", "Sites can --rename one.", [site.summary.amount for site in introductions]),
-    ):
-        if len(set(map(key, offers))) > 1:
-            where = listed(f"{o!r} at {s.name}" for o, s in zip(offers, introductions, strict=True))
-            raise FedappError(f"The sites offer different {what}: {where}. {remedy}")
     summaries, first = {site.name: site.summary for site in introductions}, introductions[0]
     if first.origin == "file" and not (settings.classes or settings.hides("summaries")):
         check_label_spellings(summaries)
     bins = chosen_bins(settings, summaries)
     schema = merge(summaries, first.label, bins, settings.columns, settings.drop)
-    return TASKS[schema.task].complete(schema, summaries, settings)
+    schema = schema if settings.hidden else for_a_linear_model(schema, summaries)
+    return task_of(TASKS[schema.task].complete(schema, summaries, settings)).with_rule(settings)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.federation.protocol import Introduction, Verdict
+from fedapp.federation.sums import pair
 from fedapp.learning.tasks import TASKS
 from fedapp.learning.tasks.base import Sums
 from fedapp.tables.limits import LIMITS
-from fedapp.tables.summary import GRID, PERIODS
+from fedapp.tables.summary import GRID, PERIODS, Summary
 
 MOST_ROWS = 1024 * LIMITS["rows"]
 
@@ -70,11 +72,17 @@ def check_locks(sealed_locks: Mapping[str, bytes], sites: Collection[str]) -> No
     require({k: len(v) for k, v in sealed_locks.items()} == dict.fromkeys(sites, 32), "wrong locks")
 
 
-def check_verdict(verdict: Verdict, most_rows: int) -> None:
-    require(0 <= verdict.squares < math.inf, "an impossible loss")
-    for tally in filter(None, (verdict.federated, verdict.alone)):
+def check_verdict(verdict: Verdict, summary: Summary) -> None:
+    require("federated" in verdict.tallies, "no score")
+    pairs = {pair(*ways) for ways in combinations(verdict.tallies, 2)}
+    require(verdict.squares.keys() == pairs, "wrong shapes")
+    require(all(0 <= own < math.inf for own in verdict.squares.values()), "an impossible loss")
+    for tally in verdict.tallies.values():
+        most_rows = summary.rows + summary.test_rows
         require(0 <= tally.rows == verdict.federated.rows <= most_rows, "impossible counts")
         require(math.isfinite(tally.loss) and 0 <= tally.gauge < math.inf, "an impossible loss")
+    figures = (figure or 0 for own in verdict.measures.values() for figure in vars(own).values())
+    require(all(map(math.isfinite, figures)), "an impossible measure")
 
 
 def check_total(sums: Sums) -> None:

@@ -16,11 +16,9 @@ from fedapp.arrays import Array, pack, unpack
 from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import PLAN, RECORD, SQUARES, Call, Reply
 from fedapp.federation.server import checks
+from fedapp.federation.server.panel import Panel
 from fedapp.federation.server.strategy import SeededManager, strategy_named
 from fedapp.federation.server.strategy_state import restore_strategy, strategy_state
-from fedapp.federation.server.sums import Adder
-from fedapp.learning.blend import Blend
-from fedapp.learning.recipe import Recipe
 from fedapp.learning.scaling import screened, smoothed
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.visits import PROBE
@@ -31,10 +29,10 @@ Scores = list[Tally]  # one for each network that has not stopped
 
 
 class Cycles:
-    def __init__(
-        self, adder: Adder, settings: Settings, blend: Blend, recipe: Recipe, start: Array
-    ) -> None:
+    def __init__(self, panel: Panel, settings: Settings, start: Array) -> None:
+        adder, blend, recipe = panel.adder, panel.blend, panel.plan.recipe
         self.adder, self.sites, self.state = adder, adder.sites, adder.state
+        self.nodes = {name: self.sites.nodes[name] for name in panel.names}
         self.blend, self.recipe, self.validates = blend, recipe, not settings.hides("scores")
         self.networks = tuple(range(len(blend.learners)))
         self.judged, self.squares = self.state.judged, self.state.squares
@@ -43,7 +41,7 @@ class Cycles:
             start = self._probe(start)
         self.kind, initial = strategy_named(settings.strategy), ndarrays_to_parameters([start])
         self.strategy = self.kind.build(settings, recipe, initial)
-        self.manager = SeededManager(self.sites.nodes, settings.seed)
+        self.manager = SeededManager(self.nodes, settings.seed)
         self.parameters = self.strategy.initialize_parameters(self.manager) or initial
         if self.state.parameters:
             self.parameters = Parameters([self.state.parameters], initial.tensor_type)
@@ -59,7 +57,7 @@ class Cycles:
     def _probe(self, start: Array) -> Array:
         """Measure a blend's first squared gradients, and screen its columns by them."""
         self.sites.begin(0)
-        everyone = dict.fromkeys(self.sites.nodes, FitIns(ndarrays_to_parameters([start]), {}))
+        everyone = dict.fromkeys(self.nodes, FitIns(ndarrays_to_parameters([start]), {}))
         results, _ = self._train(everyone, PROBE, start, validates=False)
         probed, self.squares = _weights(results[min(results)].parameters), self.measured.take()
         assert self.squares is not None
@@ -91,7 +89,7 @@ class Cycles:
     def _rounds(self, cycle: int, model: Array, is_judged: bool) -> Scores | None:
         """Returns the model's scores, if they could travel with the updates."""
         scores, way = None, WeightedMean()
-        rounds = len(self.sites.nodes) if self.kind.is_sequential else 1
+        rounds = len(self.nodes) if self.kind.is_sequential else 1
         for server_round in range((cycle - 1) * rounds + 1, cycle * rounds + 1):
             self.manager.server_round = server_round
             configured = self.strategy.configure_fit(server_round, self.parameters, self.manager)
@@ -116,7 +114,7 @@ class Cycles:
         self, chosen: dict[str, FitIns], cycle: int, model: Array, validates: bool
     ) -> tuple[Results, Scores | None]:
         """The strategy gets one result, the mean."""
-        idle = tuple(name for name in self.sites.nodes if name not in chosen)
+        idle = tuple(name for name in self.nodes if name not in chosen)
         request = protocol.Train(cycle, validates, idle, self.networks)
         resting = dict.fromkeys(idle, FitIns(self.parameters, {})) if idle else {}
         calls, like = self._calls(resting | chosen, request), sums.cycle_sums(self._no_scores())
@@ -152,7 +150,7 @@ class Cycles:
 
     def _validate(self, model: Array) -> Scores:
         config = {PLAN: self.state.plan, RECORD: pack(protocol.Validate(self.networks))}
-        calls = dict.fromkeys(self.sites.nodes, Call("evaluate", config, model))
+        calls = dict.fromkeys(self.nodes, Call("evaluate", config, model))
         total = self.adder.total("validation", calls, sums.cycle_sums(self._no_scores()))
         return list(map(sums.tally_of, total.sums["validation"]))
 

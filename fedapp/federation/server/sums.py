@@ -49,7 +49,7 @@ class Adder:
         """Over those of the called sites that are there. `like` has the sums' shapes."""
         while not (collected := self.state.sums.get(quantity)):
             present = {name: calls[name] for name in self.sites.present() if name in calls}
-            self._check_enough(present.keys() - set(idle))
+            self._check_enough(present, idle)
             collected = self._collect(present, sums.encode(like).size, update_size)
             if not self.masks:
                 break
@@ -66,7 +66,15 @@ class Adder:
                 return None
         return self._open(collected, like)
 
-    def _check_enough(self, sites: Collection[str]) -> None:
+    def may_add_up(self, sites: Collection[str]) -> bool:
+        """Whether they are enough to hide each other, or have all said that they need not."""
+        willing = {own.name for own in self.state.introductions if own.allows_single_updates}
+        return len(sites) >= FEWEST_MASKED or (willing >= set(sites) and not self.needs_three)
+
+    def _check_enough(self, present: Collection[str], idle: Collection[str]) -> None:
+        if not present:
+            raise FedappError("No site that is needed answers. Bring them back, and add --resume.")
+        sites = set(present) - set(idle)
         if self.needs_three and len(sites) < FEWEST_MASKED:
             raise FedappError(
                 f"Secure aggregation needs {FEWEST_MASKED} sites in a round, and has only "
@@ -83,7 +91,7 @@ class Adder:
             addends = [share.numbers, *reply.arrays]
             checks.check_share(addends, parts[: 1 + bool(update_size)])
             if share.verdict:
-                checks.check_verdict(share.verdict, self.sites.summaries[name].test_rows)
+                checks.check_verdict(share.verdict, self.sites.summaries[name])
             if self.masks and name == first:
                 checks.check_locks(share.sealed_locks, calls.keys())
                 collected.locker, collected.sealed_locks = (

@@ -11,19 +11,19 @@ from typing import Any, TypeVar
 import numpy as np
 from flwr.client import NumPyClient
 from flwr.common import Config, NDArrays, Scalar
+from msgspec import structs
 
 from fedapp.arrays import Array, pack, unpack
 from fedapp.errors import RefusalError
 from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import GREETING, MASKING, PLAN, RECORD, Call, Greeting, Reply
+from fedapp.federation.site.answers import own_sums
 from fedapp.federation.site.data import SiteData
 from fedapp.federation.site.together import train_together, validate_together
 from fedapp.federation.site.work import OpenPlan, Work, train_own_models
 from fedapp.learning.cores import computing
-from fedapp.learning.mixing import mixing_sums
 from fedapp.learning.selection import DivergedError
 from fedapp.learning.tasks.base import Sums, Tally
-from fedapp.privacy import rounding
 from fedapp.privacy.accounting import summary_noise, threshold_log_odds
 from fedapp.privacy.audit import NO_AUDIT
 from fedapp.privacy.dpsgd import noised_tally
@@ -40,6 +40,7 @@ class SiteClient(NumPyClient):
     """A simulated site as it is. `GuardedClient` adds a real site's terms and records."""
 
     cores = 1  # since Ray has a process on each
+    allows_single_updates = True
 
     def __init__(
         self, data: SiteData, open_plan: Callable[[bytes], OpenPlan], secret: bytes
@@ -108,11 +109,11 @@ class SiteClient(NumPyClient):
         """What may leave for this step of a private run."""
         return value
 
-    def keep(self, work: Work, weights: Array, request: protocol.Profile) -> None:
-        """The final model has come."""
+    def keep(self, work: Work, weights: Array, rivals: protocol.Rivals | None) -> None:
+        """A run's final model has come or, without `rivals`, one that it is to judge."""
 
-    def pool(self, call: Call, request: protocol.Pool | protocol.Boost) -> protocol.Pooled:
-        raise RefusalError("Only a simulation can pool rows.")
+    def simulate(self, call: Call, request: protocol.Simulated) -> object:
+        raise RefusalError("Only a simulation can pool rows, or hand out a site's offset.")
 
     def release(self, record: object) -> bytes:
         """Every record that leaves the site passes through here."""
@@ -144,7 +145,7 @@ class SiteClient(NumPyClient):
         summary = self.spend_on_summary(greeting, packed, self.summary(greeting))
         return protocol.Introduction(
             self.name, self.data.label, self.data.origin, self.fingerprint(), summary,
-            self.masker.public_key,
+            self.masker.public_key, self.allows_single_updates,
         )  # fmt: skip
 
     def prepare(self, call: Call) -> Work:
@@ -160,38 +161,40 @@ class SiteClient(NumPyClient):
             work = Work.encode(
                 self.name, opened, self.data.table, self.split(greeting), self.min_count(greeting)
             )
-            if not greeting.privacy.dp_epsilon:
+            if not (greeting.privacy.dp_epsilon or self.name in opened.plan.held_out):
                 self.admit_rows(greeting, len(work.training))
             self._work = work
         return self._work
 
-    def mix(self, work: Work, call: Call) -> Reply:
-        blend, rows = work.opened.blend, work.scorable(work.validation)
-        each = blend.each_output(call.weights, rows.inputs)
-        own = mixing_sums(blend.task, each, rows.targets, blend.shares(call.weights))
-        return self.share(work, call, rounding.all_for_a_sum(own, work.min_count))
-
     def profile(self, work: Work, call: Call, request: protocol.Profile) -> Reply:
-        greeting, task = work.plan.greeting, work.opened.blend.task
-        self.keep(work, call.weights, request)
-        if greeting.privacy.hides("scores"):
-            outputs = work.opened.blend.outputs(call.weights, work.test.inputs)
-            rows = len(work.split.test)
-            tally = noised_tally(task, outputs, work.test.targets, rows, greeting.privacy)
-            tally = self.spend(work, "verdict", Tally, tally)
-            return self.share(work, call, sums.noised_sums(tally), verdict=protocol.Verdict(tally))
-        test = work.scorable(work.test)
-        audit = work.audit(call.weights, work.min_count) if len(test) else NO_AUDIT
-        each = work.test_outputs(call.weights, request.alone, test)
-        own = sums.profile_sums(task, each, test.targets, audit, work.min_count)
-        verdict = sums.own_verdict(own, work.told_rows(test, work.split.test), work.min_count)
+        if request.is_final:
+            self.keep(work, call.weights, request.rivals)
+        own, verdict = self._tested(work, call.weights, request.rivals, audits=request.is_final)
         return self.share(work, call, own, verdict=verdict)
 
-    def count(self, work: Work, call: Call, request: protocol.Count) -> Reply:
+    def judge(self, work: Work, weights: Array) -> protocol.Verdict:
+        self.keep(work, weights, None)
+        _, verdict = self._tested(work, weights, protocol.Rivals(), audits=False)
         test = work.scorable(work.test)
-        outputs = work.test_outputs(call.weights, request.alone, test)
-        own = sums.label_sums(work.opened.blend.task, outputs, test.targets, request.groups)
-        return self.share(work, call, own)
+        outputs = work.outputs(weights, test)
+        measures = sums.own_measures(work.task, outputs, test.targets, work.min_count)
+        return structs.replace(verdict, measures=measures)
+
+    def _tested(
+        self, work: Work, weights: Array, rivals: protocol.Rivals, audits: bool
+    ) -> tuple[Sums, protocol.Verdict]:
+        """Its part of the test sums, and what it says of itself."""
+        privacy = work.plan.greeting.privacy
+        if privacy.hides("scores"):
+            outputs, rows = work.outputs(weights, work.test), len(work.split.test)
+            tally = noised_tally(work.task, outputs, work.test.targets, rows, privacy)
+            tally = self.spend(work, "verdict", Tally, tally)
+            return sums.noised_sums(tally), protocol.Verdict({"federated": tally})
+        test = work.scorable(work.test)
+        audit = work.audit(weights, work.min_count) if audits and len(test) else NO_AUDIT
+        each = work.test_outputs(weights, rivals, test)
+        own = sums.profile_sums(work.task, each, test.targets, audit, work.min_count)
+        return own, sums.own_verdict(own, work.told_rows(test, work.split.test), work.min_count)
 
     def share(
         self,
@@ -256,20 +259,21 @@ def evaluate_together(
     if isinstance(request, protocol.Validate):
         tallies = validate_together(works, calls[0].weights, request.networks)
     is_exact = not opened.plan.greeting.privacy.hides("scores")
-    if isinstance(request, protocol.Profile) and request.alone and is_exact:
-        train_own_models(works, request.alone)
+    if isinstance(request, protocol.Profile) and request.rivals.alone and is_exact:
+        train_own_models(works, request.rivals.alone)
     for index, (site, work, call) in enumerate(zip(sites, works, calls, strict=True)):
         match request:
             case protocol.Validate():
                 yield index, site.share(work, call, sums.cycle_sums(tallies[index]))
-            case protocol.Mix():
-                yield index, site.mix(work, call)
             case protocol.Profile():
                 yield index, site.profile(work, call, request)
-            case protocol.Count():
-                yield index, site.count(work, call, request)
-            case protocol.Pool() | protocol.Boost():
-                yield index, Reply(site.release(site.pool(call, request)))
+            case protocol.Judge():
+                yield index, Reply(site.release(site.judge(work, call.weights)))
+            case protocol.Pool() | protocol.Boost() | protocol.Offsets():
+                yield index, Reply(site.release(site.simulate(call, request)))
+            case _:
+                own = own_sums(work, call.weights, request, site.secret)
+                yield index, site.share(work, call, own)
 
 
 def _check_version(coordinators: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,7 @@ class SiteData:
         return own_split(self.table, rows, holdout)
 
 
-def read_table(
-    source: Path | Cells, reading: Reading, site_column: str = "", is_private: bool = False
-) -> Table:
+def read_table(source: Path | Cells, reading: Reading, **options: Any) -> Table:
+    """The options are those of `labelled_table`."""
     cells = read_cells(source, reading) if isinstance(source, Path) else source
-    return labelled_table(cells, reading, read_outcome, site_column, is_private)
+    return labelled_table(cells, reading, read_outcome, **options)

@@ -6,21 +6,26 @@ from itertools import accumulate, pairwise, starmap
 from typing import Self
 
 import numpy as np
+import torch
 from msgspec import Raw, Struct
 from torch import Tensor
 
 from fedapp.arrays import Array, unpack
-from fedapp.federation.protocol import Plan
+from fedapp.errors import RefusalError
+from fedapp.federation.protocol import Plan, Rivals
+from fedapp.learning.adaptation import own_offset
 from fedapp.learning.alone import OwnRows, train_alone
 from fedapp.learning.blend import Blend
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.rows import Rows
+from fedapp.learning.tasks.base import Task
 from fedapp.learning.training import Job
 from fedapp.learning.visits import visit
 from fedapp.privacy.audit import NO_AUDIT, audit_sums, matched
 from fedapp.privacy.dpsgd import PrivateSteps
 from fedapp.randomness import generator
 from fedapp.settings import Training
+from fedapp.tables.breakdown import Breakdown
 from fedapp.tables.encoding import Encoder
 from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
@@ -65,27 +70,42 @@ class Work:
 
     name: str
     opened: OpenPlan
+    table: Table
     split: Split
     training: Rows
     validation: Rows
     test: Rows
+    test_places: Array  # in the table
     min_count: int
     own_models: dict[Training, Array] = field(default_factory=dict)
+    _outputs: dict[int, tuple[Array, Tensor]] = field(default_factory=dict)
 
     @classmethod
     def encode(
         cls, name: str, opened: OpenPlan, table: Table, split: Split, min_count: int
     ) -> Self:
+        if name in opened.plan.held_out:
+            # A noised summary has used up the budget of all but the test rows.
+            is_noised = opened.plan.greeting.privacy.hides("scores")
+            every = np.sort(np.concatenate([split.training, split.validation, split.test]))
+            split = Split(every[:0], every[:0], split.test if is_noised else every)
         rows = np.concatenate(parts := [split.training, split.validation, split.test])
         targets, is_usable = opened.blend.task.targets(table, rows)
-        features, targets = opened.encoder.encode(table, rows[is_usable]), targets[is_usable]
+        rows, targets = rows[is_usable], targets[is_usable]
+        features = opened.encoder.encode(table, rows)
         ends = [int(is_usable[:end].sum()) for end in accumulate(map(len, parts), initial=0)]
         is_small = table.rows * opened.encoder.inputs * 4 <= EXPANDED_BYTES
         training, validation, test = (
             Rows(features[span] if is_small else features.part(span), targets[span])
             for span in starmap(slice, pairwise(ends))
         )
-        return cls(name, opened, split, training, validation, test, min_count)
+        return cls(
+            name, opened, table, split, training, validation, test, rows[ends[2] :], min_count
+        )
+
+    @property
+    def task(self) -> Task:
+        return self.opened.blend.task
 
     @property
     def plan(self) -> Plan:
@@ -121,28 +141,60 @@ class Work:
         if not greeting.privacy.dp_epsilon:
             rng = generator(greeting.holdout.seed, "visit", self.name, cycle, *blend.names(network))
             return visit(learner, recipe, cycle, weights, self.training, rng, stepping)
+        if blend.members:
+            raise RefusalError("A blend cannot be trained under differential privacy.")
         private = PrivateSteps.plan(learner, len(self.split.training), recipe, greeting.privacy)
         stepping = replace(stepping, rate=recipe.rate_at(cycle), weight_decay=recipe.weight_decay)
         schedule = private.schedule(len(self.training))
         return Job(learner, weights, self.training, schedule, stepping, private.rng, private)
 
-    def test_outputs(self, weights: Array, alone: Training | None, rows: Rows) -> dict[str, Tensor]:
-        """Of the federated model and, if asked for, of the site's own."""
-        models = {"federated": weights}
-        if alone:
-            train_own_models([self], alone)
-            models["alone"] = self.own_models[alone]
-        return {way: self.opened.blend.outputs(own, rows.inputs) for way, own in models.items()}
+    def outputs(self, weights: Array, rows: Rows) -> Tensor:
+        """A finished model's. The last of each part is kept, as several messages ask about it."""
+        if not any(rows is part for part in (self.training, self.validation, self.test)):
+            return self.opened.blend.outputs(weights, rows.inputs)
+        known = self._outputs.get(id(rows))
+        if not (known and np.array_equal(known[0], weights)):
+            known = self._outputs[id(rows)] = (
+                weights,
+                self.opened.blend.outputs(weights, rows.inputs),
+            )
+        return known[1]
+
+    def seen(self, weights: Array) -> tuple[Tensor, Array]:
+        """The outputs and targets of all but the test rows."""
+        parts = self.training, self.validation
+        outputs = torch.cat([self.outputs(weights, rows) for rows in parts], 1)
+        return outputs, np.concatenate([rows.targets for rows in parts])
+
+    def offset(self, weights: Array, prior: float) -> Array:
+        return own_offset(self.task, *self.seen(weights), prior)
+
+    def test_outputs(self, weights: Array, rivals: Rivals, rows: Rows) -> dict[str, Tensor]:
+        """By the way of training."""
+        outputs = {"federated": (shared := self.outputs(weights, rows))}
+        if rivals.prior is not None:
+            outputs["adapted"] = (
+                shared + torch.from_numpy(self.offset(weights, rivals.prior))[:, None]
+            )
+        if rivals.alone:
+            train_own_models([self], rivals.alone)
+            outputs["alone"] = self.opened.blend.outputs(self.own_models[rivals.alone], rows.inputs)
+        return outputs
+
+    def subgroups(self, by: Breakdown | None) -> tuple[Rows, Array]:
+        """The test rows and each one's subgroup, or else the validation rows as one."""
+        rows = self.scorable(self.test if by else self.validation)
+        places = self.test_places[: len(rows)]
+        return rows, by.subgroups(self.table, places) if by else np.zeros(len(rows), int)
 
     def audit(self, weights: Array, min_count: int) -> Array:
-        task, greeting = self.opened.blend.task, self.plan.greeting
+        task, greeting = self.task, self.plan.greeting
         both = self.training, self.test
         rng = generator(greeting.holdout.seed, "audit", self.name)
         members, others = matched(task.strata(both[0].targets), task.strata(both[1].targets), rng)
         if not greeting.privacy.audit or len(members) < min_count:
             return NO_AUDIT
-        outputs = self.opened.blend.outputs
-        losses = [task.row_losses(outputs(weights, rows.inputs), rows.targets) for rows in both]
+        losses = [task.row_losses(self.outputs(weights, rows), rows.targets) for rows in both]
         return audit_sums(losses[0][members], losses[1][others])
 
 

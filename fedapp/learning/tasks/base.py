@@ -16,6 +16,7 @@ from msgspec import Struct, field
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.learning.boosting import Boosting
+from fedapp.learning.estimates import Estimate
 from fedapp.settings import Network, Settings
 from fedapp.tables.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Sums = dict[str, np.ndarray]  # whole or real numbers that add up over rows, and so over sites
-Metrics = dict[str, float | None]
+Estimates = dict[str, Estimate | None]
 
 
 class Tally(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Scores(Struct, frozen=True):
     tally: Tally
     groups: Sums = {}
     sums: Sums = {}  # the profile's, and the labels'
+    stated: dict[str, Estimate] = {}  # by a site about itself, in place of the sums
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Task(ABC):
     CURVATURE: ClassVar[float] = 1.0  # how much more sharply the loss bends than cross-entropy
     PRIOR: ClassVar[float] = 0.0  # the least of a blend's member, where each row tells little
     RESTRAINT: ClassVar[float] = 1.0  # on its dropout and penalties; less where a row tells much
+    RATIO: ClassVar[str] = ""  # what a linear model's coefficient is the logarithm of
+    HAS_DISPERSION: ClassVar[bool] = False  # the loss is a likelihood only after scaling
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -88,6 +92,11 @@ class Task(ABC):
     @abstractmethod
     def complete(cls, schema: Schema, summaries: Summaries, settings: Settings) -> Schema:
         """Add to the merged schema what this task needs, or say why it cannot be learnt."""
+
+    def with_rule(self, settings: Settings) -> Schema:
+        """The schema with what the settings say about turning outputs into predictions."""
+        refuse_settings(settings, self.schema.task, "positive", "threshold")
+        return self.schema
 
     def findings(self, summaries: Summaries) -> Iterator[str]:
         yield from ()
@@ -116,7 +125,23 @@ class Task(ABC):
 
     def dispersion(self, tally: Tally) -> float:
         """What the loss must be divided by to be a negative log likelihood."""
-        return 1.0
+        return max(2 * tally.loss / tally.rows, 1e-9) if self.HAS_DISPERSION else 1.0
+
+    def shifts(self) -> Array:
+        """The ways in which a site's own offset may move the outputs, as [outputs, shifts]."""
+        return np.ones((self.head(Network())[1], 1))
+
+    @abstractmethod
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """For each shift, the rows' total of observed minus expected, and its variance."""
+
+    def equations(self) -> dict[str, Array]:
+        """A linear model's, by name: each as a combination of the last layer's units."""
+        return {"": np.ones(1)}
+
+    def unit(self) -> tuple[float, float]:
+        """The factor and the offset that turn an output into the user's unit."""
+        return 1.0, 0.0
 
     def boosted(self, boosting: Boosting, targets: Array) -> Array:
         """Gradient-boosted trees' outputs for the test rows, as the network would give them."""
@@ -151,8 +176,25 @@ class Task(ABC):
         """For a tally with rows. The first is the one that users follow."""
 
     @abstractmethod
-    def metrics(self, scores: Scores) -> Metrics:
+    def measures(self, scores: Scores) -> Estimates:
         """Always with the same keys, the headline first."""
+
+    @abstractmethod
+    def leading(self) -> dict[str, float | None]:
+        """The measures that a report leads with, each with the value to aim at if that is not
+        simply the highest or the lowest."""
+
+    def details(self, scores: Scores) -> dict[str, Any]:
+        """Further tables for `metrics.json` and the task's template, from label sums."""
+        return {}
+
+    def caveats(self, scores: Scores) -> Iterator[str]:
+        """What a reader of the headline must know, from label sums."""
+        yield from ()
+
+    def with_threshold(self, validation: Scores, target: str) -> Schema:
+        """The schema with a rule that meets a target, in a task that accepts the setting."""
+        return self.schema
 
     @abstractmethod
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
@@ -168,7 +210,16 @@ class Task(ABC):
         """The same as a table's columns."""
         return predictions
 
+    def prediction_caveats(self, predictions: dict[str, Array]) -> Iterator[str]:
+        yield from ()
+
     # Shared by all tasks
+
+    def estimates(self, scores: Scores) -> Estimates:
+        return {key: scores.stated.get(key, own) for key, own in self.measures(scores).items()}
+
+    def metrics(self, scores: Scores) -> dict[str, float | None]:
+        return {key: own.value if own else None for key, own in self.estimates(scores).items()}
 
     def as_tensor(self, targets: Array, outputs: "Tensor") -> "Tensor":
         """The targets as `loss` takes them beside these outputs."""
@@ -182,19 +233,19 @@ class Task(ABC):
         gauge, loss = self.gauge(outputs.numpy(), targets), self.row_losses(outputs, targets)
         return Tally(len(targets), float(gauge.sum()), float(loss.sum()))
 
-    def scores(self, outputs: "Tensor", targets: Array) -> Scores:
-        """Where all rows are at hand, and nothing is withheld."""
+    def scores(self, outputs: "Tensor", targets: Array, min_count: int = 1) -> Scores:
+        """Where all rows are at hand."""
         if not len(targets):
             return Scores(Tally())
         profile = self.profile(outputs)
-        groups = self.groups(profile, 1)
+        groups = self.groups(profile, min_count)
         sums = profile | self.sums(outputs, targets, groups)
         return Scores(self.tally(outputs, targets), groups, sums)
 
-    def known_metrics(self, scores: Scores, *names: str) -> Metrics:
+    def known_measures(self, scores: Scores, *names: str) -> Estimates:
         """The tally's metrics among `names`, and None for the others."""
         known = self.tally_metrics(scores.tally) if scores.tally.rows else {}
-        return {name: known.get(name) for name in names}
+        return {name: Estimate(known[name]) if name in known else None for name in names}
 
 
 def refuse_settings(settings: Settings, task: str, *keys: str) -> None:

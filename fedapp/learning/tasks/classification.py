@@ -1,6 +1,5 @@
 """Predicting one of several classes, by cross-entropy."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,22 +7,25 @@ import numpy as np
 from msgspec import structs
 
 from fedapp.arrays import Array
-from fedapp.errors import FedappError, listed
+from fedapp.errors import FedappError, listed, suggestion
+from fedapp.learning import estimates
 from fedapp.learning.boosting import Boosting
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.tasks import ranking
 from fedapp.learning.tasks.base import (
     Chart,
-    Line,
-    Metrics,
+    Estimates,
     Scores,
     Sums,
     Tally,
     Task,
     refuse_settings,
 )
+from fedapp.learning.tasks.case_charts import case_charts
+from fedapp.learning.tasks.cases import Cases, logit_of, parse_threshold, rule_measures
 from fedapp.learning.tasks.ranking import BINS
 from fedapp.settings import Network, Settings
-from fedapp.tables.classes import agreed_classes
+from fedapp.tables.classes import agreed_classes, class_counts
 from fedapp.tables.encoding import recode
 from fedapp.tables.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
@@ -35,9 +37,28 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FEWEST_STEPS = 7  # whole numbers with so many values may well be a quantity
+FEWEST_OF_A_CLASS = 10  # test rows; a rarer class would swing a mean over the classes
+HARDLY_ANY = 0.2  # of the cases
+RISK_MEASURES = (
+    "auc", "average-precision", "brier", "calibration-slope", "calibration-intercept",
+    "sensitivity", "specificity", "ppv", "npv",
+)  # fmt: skip
+USE_A_THRESHOLD = "Train with --threshold, such as --threshold sensitivity=0.8."
 
 
 class Classification(Task):
+    RATIO = "odds ratio"
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self.classes, self.is_binary = schema.classes, len(schema.classes) == 2
+        self.positive = self.classes.index(schema.positive) if schema.positive else 1
+        # The classes that rows are ranked by. Of two, the positive one says all.
+        self.ranked = [self.positive] if self.is_binary else list(range(len(self.classes)))
+        # Added to the outputs before the largest is picked.
+        self.leaning = np.zeros((len(self.classes), 1))
+        self.leaning[self.positive] = -logit_of(schema.threshold or 0.5)
+
     @classmethod
     def recognises(cls, columns: OutcomeColumns) -> bool:
         return True
@@ -51,16 +72,31 @@ class Classification(Task):
     def complete(cls, schema: Schema, summaries: Summaries, settings: Settings) -> Schema:
         refuse_settings(settings, schema.task, "horizon")
         classes = agreed_classes(summaries, schema.label, settings.classes)
-        return structs.replace(schema, classes=classes)
+        counts = class_counts(summaries)
+        rarer = min(reversed(classes), key=lambda name: counts[category_key(name)])
+        return structs.replace(schema, classes=classes, positive=rarer * (len(classes) == 2))
+
+    def with_rule(self, settings: Settings) -> Schema:
+        if not self.is_binary:
+            many = f"a label of {len(self.classes)} classes"
+            refuse_settings(settings, many, "positive", "threshold")
+            return self.schema
+        named = {category_key(name): name for name in self.classes}
+        positive = named.get(category_key(settings.positive or self.classes[self.positive]))
+        if not positive:
+            hint = suggestion(settings.positive, self.classes)
+            raise FedappError(f"There is no class {settings.positive!r} for --positive. {hint}")
+        measure, risk = parse_threshold(settings.threshold) if settings.threshold else ("", None)
+        return structs.replace(self.schema, positive=positive, threshold=None if measure else risk)
 
     def findings(self, summaries: Summaries) -> Iterator[str]:
-        classes = self.schema.classes
-        known, counts = set(map(category_key, classes)), Counter[str]()
-        unnamed = {site: summary.unnamed_rows for site, summary in summaries.items()}
-        for site, summary in summaries.items():
-            named = {category_key(name): count for name, count in summary.classes.items()}
-            counts.update(named)
-            unnamed[site] += sum(named[name] for name in named.keys() - known)
+        classes, counts = self.classes, class_counts(summaries)
+        known = set(map(category_key, classes))
+        unnamed = {
+            site: summary.unnamed_rows
+            + sum(rows for name, rows in summary.classes.items() if category_key(name) not in known)
+            for site, summary in summaries.items()
+        }
         if any(summary.noised for summary in summaries.values()):
             yield (
                 "Noise hides rare classes and categories. The model has the classes "
@@ -68,8 +104,8 @@ class Classification(Task):
             )
         elif sites := [site for site, rows in unnamed.items() if rows > 0]:
             yield (
-                f"Some rows have a class that is too rare at their site to be named, or not in "
-                f"--classes: at {listed(sites)}. They are used if it is one of {listed(classes)}."
+                f"All rows of the classes {listed(classes)} are used, and no others. There may be "
+                f"others at {listed(sites)}: a class that is rare at a site is not named there."
             )
         sizes = [counts[name] for name in known]
         are_whole = all(name.lstrip("-").isdigit() for name in known)
@@ -104,11 +140,26 @@ class Classification(Task):
         softmax = 2**0.5 if len(self.schema.classes) == 2 else 1.0
         return {"softmax": softmax, "sigmoid": 1.0, "tanh": 2.0}[network.output]
 
+    def shifts(self) -> Array:
+        return np.eye(len(self.classes))[:, self.ranked]
+
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        odds = np.exp(outputs - outputs.max(axis=0))
+        chances = odds[self.ranked] / odds.sum(axis=0)
+        observed = np.bincount(targets[:, 0], minlength=len(outputs))[self.ranked]
+        return observed - chances.sum(axis=1), (chances * (1 - chances)).sum(axis=1)
+
+    def equations(self) -> dict[str, Array]:
+        """The positive class against the other, or else each against the first."""
+        units = dict(zip(self.classes, np.eye(len(self.classes)), strict=True))
+        reference = units.pop(self.classes[1 - self.positive])
+        return {name: unit - reference for name, unit in units.items()}
+
     def boosted(self, boosting: Boosting, targets: Array) -> Array:
         return np.log(boosting.chances(targets[:, 0], len(self.schema.classes)).T + 1e-15)
 
     def gauge(self, outputs: Array, targets: Array) -> Array:
-        is_right: Array = outputs.argmax(axis=-2) == targets[..., 0]
+        is_right: Array = self._predicted(outputs) == targets[..., 0]
         return is_right
 
     def blurred_gauge(self, tally: Tally, min_count: int) -> float:
@@ -121,7 +172,7 @@ class Classification(Task):
     def profile(self, outputs: "Tensor") -> Sums:
         return {
             "ranked": np.stack([np.bincount(b, minlength=2 * BINS) for b in self._bins(outputs)]),
-            "predicted": np.bincount(outputs.numpy().argmax(axis=0), minlength=len(outputs)),
+            "predicted": np.bincount(self._predicted(outputs.numpy()), minlength=len(outputs)),
         }
 
     def groups(self, profile: Sums, min_count: int) -> Sums:
@@ -139,9 +190,9 @@ class Classification(Task):
         classes, labels, of_bins = len(outputs), targets[:, 0], groups["of-bins"]
         members = [
             np.bincount(group[bins[labels == k]], minlength=of_bins.max() + 1)
-            for k, bins, group in zip(self._ranked(), self._bins(outputs), of_bins, strict=True)
+            for k, bins, group in zip(self.ranked, self._bins(outputs), of_bins, strict=True)
         ]
-        predicted = outputs.numpy().argmax(axis=0)
+        predicted = self._predicted(outputs.numpy())
         column = groups["of-predictions"][predicted]
         cells = np.bincount(labels * (classes + 1) + column, minlength=classes * (classes + 1))
         return {
@@ -153,47 +204,105 @@ class Classification(Task):
     def tally_metrics(self, tally: Tally) -> dict[str, float]:
         return {"accuracy": tally.gauge / tally.rows, "loss": tally.loss / tally.rows}
 
-    def metrics(self, scores: Scores) -> Metrics:
-        """Balanced accuracy and AUC (one against the rest) average over the classes present."""
-        metrics = self.known_metrics(scores, "accuracy", "balanced-accuracy", "loss", "auc")
-        if scores.sums:
-            confusion = scores.sums["confusion"]
-            sizes = confusion.sum(axis=1)
-            rare, also_right = confusion[:, -1], scores.sums["rare-and-right"][0]
-            right = confusion.diagonal() + also_right * rare / max(rare.sum(), 1)
-            recalls = right[sizes > 0] / sizes[sizes > 0]
-            metrics["accuracy"] = float((confusion.trace() + also_right) / sizes.sum())
-            areas = [auc(*pair) for pair in self._histograms(scores) if all(map(np.any, pair))]
-            metrics["balanced-accuracy"] = float(recalls.mean())
-            metrics["auc"] = float(np.mean(areas)) if areas else None
-        return metrics
+    def measures(self, scores: Scores) -> Estimates:
+        common = "accuracy", "balanced-accuracy", "loss"
+        names = (*RISK_MEASURES, *common) if self.is_binary else (*common, "auc")
+        measures = self.known_measures(scores, *names)
+        if not scores.sums:
+            return measures
+        confusion = scores.sums["confusion"]
+        sizes, counted = confusion.sum(axis=1), self._counted(scores)
+        rare, also_right = confusion[:, -1], scores.sums["rare-and-right"][0]
+        right = confusion.diagonal() + also_right * rare / max(rare.sum(), 1)
+        measures["accuracy"] = estimates.share(right.sum(), sizes.sum())
+        recalls, steadied = right[counted] / sizes[counted], ((right + 1) / (sizes + 2))[counted]
+        variance = np.mean(steadied * (1 - steadied) / sizes[counted]) / counted.sum()
+        measures["balanced-accuracy"] = estimates.chance(recalls.mean(), variance, sizes.sum())
+        if not self.is_binary:
+            areas = [self._cases(scores, k).auc() for k in np.flatnonzero(counted).tolist()]
+            values = [area.value for area in areas if area]
+            return measures | {"auc": Estimate(float(np.mean(values))) if values else None}
+        cases, (positive, other) = self._cases(scores), (self.positive, 1 - self.positive)
+        flagged = confusion[[positive, other], positive]
+        return measures | {
+            "auc": cases.auc(),
+            "average-precision": cases.average_precision(),
+            "brier": cases.brier(),
+            "calibration-slope": cases.calibration_slope(),
+            "calibration-intercept": cases.calibration_intercept(),
+            **rule_measures(flagged[0], flagged[1], sizes[positive], sizes[other]),
+        }
+
+    def leading(self) -> dict[str, float | None]:
+        if not self.is_binary:
+            return dict.fromkeys(["accuracy", "balanced-accuracy"])
+        return dict.fromkeys(RISK_MEASURES[:3]) | {
+            "calibration-slope": 1,
+            "calibration-intercept": 0,
+        }
+
+    def details(self, scores: Scores) -> dict[str, Any]:
+        details = {"confusion": scores.sums["confusion"].tolist()}
+        if not self.is_binary:
+            return details
+        table = self._cases(scores).by_threshold()
+        return details | {
+            "positive": self.classes[self.positive],
+            "threshold": self.schema.threshold or 0.5,
+            "cases": int(scores.sums["confusion"][self.positive].sum()),
+            "by-threshold": [
+                {"threshold": threshold} | {key: own and vars(own) for key, own in row.items()}
+                for threshold, row in table.items()
+            ],
+        }
+
+    def caveats(self, scores: Scores) -> Iterator[str]:
+        confusion = scores.sums["confusion"]
+        sizes = confusion.sum(axis=1)
+        if not self.is_binary:
+            if rare := [self.classes[k] for k in np.flatnonzero(sizes * ~self._counted(scores))]:
+                yield (
+                    f"Balanced accuracy and AUC leave out the classes with under "
+                    f"{FEWEST_OF_A_CLASS} test rows: {listed(rare)}."
+                )
+            return
+        found, cases = confusion[self.positive, self.positive], sizes[self.positive]
+        if sizes.min() < FEWEST_OF_A_CLASS:
+            rarer = self.classes[sizes.argmin()]
+            yield f"Only {sizes.min()} test rows are {rarer!r}, too few to rely on these figures."
+        if found < HARDLY_ANY * cases and not self.schema.threshold:
+            yield (
+                f"Predicting the likelier class finds only {found:,} of the {cases:,} rows of "
+                f"{self.classes[self.positive]!r}. Use the risks themselves, or a lower threshold. "
+                f"{USE_A_THRESHOLD}"
+            )
+
+    def with_threshold(self, validation: Scores, target: str) -> Schema:
+        cases = self._cases(validation) if validation.sums else None
+        risk = cases.threshold_for(*parse_threshold(target)) if cases and cases.has_both else None
+        return structs.replace(self.schema, threshold=risk)
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
-        curves, calibrations, positive = [], [], self.schema.classes[1]
-        for way, own in scores.items() if len(self.schema.classes) == 2 else ():
-            ((others, members),) = self._histograms(own)
-            if not (others.any() and members.any()):
-                continue
-            used = np.flatnonzero(others + members)[::-1]
-            rates = [np.cumsum(np.r_[0, rows[used]]) / rows.sum() for rows in (others, members)]
-            curves.append(Line(way, list(zip(*rates, strict=True))))
-            rows = others + members
-            expected = rows / (1 + np.exp(-ranking.bin_scores()))
-            points = ranking.calibration_points(rows, expected, members)
-            calibrations.append(Line(way, points))
-        diagonal = [(0.0, 0.0), (1.0, 1.0)]
-        if curves:
-            yield Chart(
-                "ROC curve", "share of other rows wrongly flagged", f"share of “{positive}” found",
-                [*curves, Line("chance", diagonal, is_reference=True)],
-            )  # fmt: skip
-            yield Chart(
-                "Calibration", f"predicted probability of “{positive}”", "observed share",
-                [*calibrations, Line("ideal", diagonal, is_reference=True)],
-            )  # fmt: skip
+        if self.is_binary:
+            models = {way: self._cases(own) for way, own in scores.items()}
+            yield from case_charts(models, self.classes[self.positive])
 
     def predictions(self, outputs: "Tensor") -> dict[str, "Tensor"]:
-        return {"prediction": outputs.argmax(0), "probabilities": outputs.mT.softmax(1)}
+        leaning = outputs + outputs.new_tensor(self.leaning)
+        return {"prediction": leaning.argmax(0), "probabilities": outputs.mT.softmax(1)}
+
+    def prediction_caveats(self, predictions: dict[str, Array]) -> Iterator[str]:
+        if not self.is_binary or self.schema.threshold:
+            return
+        risks = predictions["probabilities"][:, self.positive]
+        flagged = risks[predictions["prediction"] == self.positive]
+        if risks.sum() >= 2 and flagged.sum() < HARDLY_ANY * risks.sum():
+            name = self.classes[self.positive]
+            yield (
+                f"About {risks.sum():,.0f} of these rows should be {name!r}, but that is the "
+                f"likelier class in only {len(flagged):,}. Use the column probability_{name}, or "
+                f"a lower threshold. {USE_A_THRESHOLD}"
+            )
 
     def columns(self, predictions: dict[str, Array]) -> dict[str, Any]:
         classes, chances = self.schema.classes, predictions["probabilities"].T
@@ -202,30 +311,28 @@ class Classification(Task):
             for name, column in zip(classes, chances, strict=True)
         }
 
-    def _ranked(self) -> range:
-        """The classes that rows are ranked by. Of two, the second says all."""
-        classes = len(self.schema.classes)
-        return range(classes == 2, classes)
+    def _predicted(self, outputs: Array) -> Array:
+        predicted: Array = (outputs + self.leaning).argmax(axis=-2)
+        return predicted
+
+    def _counted(self, scores: Scores) -> Array:
+        """Which classes a mean over the classes takes in."""
+        sizes = scores.sums["confusion"].sum(axis=1)
+        is_common: Array = sizes >= FEWEST_OF_A_CLASS
+        return is_common if is_common.sum() > 1 else sizes > 0
 
     def _bins(self, outputs: "Tensor") -> Array:
         """Of each ranked class's logit against the rest, as [classes, rows]. Rows for which it is
         the prediction have bins of their own, so that no group cuts across the confusion matrix."""
-        logs = outputs.log_softmax(0).numpy()[self._ranked().start :]
+        logs = outputs.log_softmax(0).numpy()[self.ranked]
         logits = logs - np.log(np.maximum(-np.expm1(logs), 1e-300))
-        is_predicted = outputs.numpy().argmax(axis=0) == np.array(self._ranked())[:, None]
+        is_predicted = self._predicted(outputs.numpy()) == np.array(self.ranked)[:, None]
         bins: Array = ranking.bins_of(logits) + BINS * is_predicted
         return bins
 
-    def _histograms(self, scores: Scores) -> Iterator[tuple[Array, Array]]:
-        """For each ranked class, the other rows and its own by bin. Within a group, each row is
-        taken to be a member by the same share."""
+    def _cases(self, scores: Scores, ranked: int = 0) -> Cases:
         parts = scores.groups["of-bins"], scores.sums["ranked"], scores.sums["members"]
-        for group, counts, members in zip(*parts, strict=True):
-            share = (members / np.maximum(np.bincount(group, counts, len(members)), 1))[group]
-            others, own = (
-                (counts * part).reshape(2, BINS).sum(axis=0) for part in (1 - share, share)
-            )
-            yield others, own
+        return Cases.of(*(part[ranked] for part in parts))
 
 
 def _group_halves(counts: Array, fewest: int) -> Array:
@@ -234,13 +341,3 @@ def _group_halves(counts: Array, fewest: int) -> Array:
         return ranking.group_bins(counts, fewest)
     first = ranking.group_bins(lower, fewest)
     return np.concatenate([first, first[-1] + 1 + ranking.group_bins(upper, fewest)])
-
-
-def auc(negatives: Array, positives: Array) -> float:
-    """The chance that a positive row outranks a negative one, from their histograms.
-
-    >>> auc(np.array([1, 1, 0]), np.array([0, 1, 1]))
-    0.875
-    """
-    beaten = np.cumsum(negatives) - negatives / 2
-    return float((positives * beaten).sum() / positives.sum() / negatives.sum())

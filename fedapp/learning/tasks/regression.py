@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedapp.arrays import Array
+from fedapp.arrays import Array, significant
 from fedapp.errors import FedappError
+from fedapp.learning import estimates
 from fedapp.learning.boosting import Boosting
+from fedapp.learning.estimates import Estimate
 from fedapp.learning.tasks import ranking
 from fedapp.learning.tasks.base import (
     Chart,
+    Estimates,
     Line,
-    Metrics,
     Scores,
     Sums,
     Tally,
@@ -32,12 +34,14 @@ if TYPE_CHECKING:
 
 FARTHEST = 1e6  # of a standardised label, so that its square fits in a sum
 MOST_GROUPS = 10
+FARTHEST_IN_A_MOMENT = 100.0  # so that fourth powers fit as well
 
 
 class Regression(Task):
     GAUGE_RANGE = 3.0
     CURVATURE = 3.0
     RESTRAINT = 0.25
+    HAS_DISPERSION = True
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -80,8 +84,11 @@ class Regression(Task):
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return (outputs - targets).square() / 2
 
-    def dispersion(self, tally: Tally) -> float:
-        return max(2 * tally.loss / tally.rows, 1e-9)
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        return (targets.T - outputs).sum(axis=1), np.array([len(targets)], float)
+
+    def unit(self) -> tuple[float, float]:
+        return self.label.spread, self.label.mean
 
     def boosted(self, boosting: Boosting, targets: Array) -> Array:
         return boosting.numbers(targets[:, 0])[None]
@@ -100,7 +107,12 @@ class Regression(Task):
     def sums(self, outputs: "Tensor", targets: Array, groups: Sums) -> Sums:
         labels, of_bins = targets[:, 0].astype(float), groups["of-bins"]
         group = of_bins[ranking.bins_of(outputs[0].numpy())]
+        errors, near = np.clip(
+            [labels - outputs[0].numpy(), labels], -FARTHEST_IN_A_MOMENT, FARTHEST_IN_A_MOMENT
+        )
+        terms = np.stack([errors**2, near**2, near, np.ones_like(near)])
         return {
+            "moments": significant(terms @ terms.T),  # exact ones could be solved for the labels
             "labels": np.bincount(group, labels, of_bins[-1] + 1).astype(float),
             "squares": np.array([labels @ labels]),
         }
@@ -112,16 +124,34 @@ class Regression(Task):
             "loss": tally.loss / tally.rows,
         }
 
-    def metrics(self, scores: Scores) -> Metrics:
-        metrics = self.known_metrics(scores, "rmse", "mae", "r2")
-        if scores.sums:
-            variation = (
-                scores.sums["squares"][0] - scores.sums["labels"].sum() ** 2 / scores.tally.rows
-            )
-            metrics["r2"] = (
-                float(1 - 2 * scores.tally.loss / variation) if variation > 1e-9 else None
-            )
-        return metrics
+    def measures(self, scores: Scores) -> Estimates:
+        """The intervals are by the delta method, on the logarithm of an error."""
+        measures = self.known_measures(scores, "rmse", "mae", "r2")
+        if not scores.sums:
+            return measures
+        tally, known, rows = scores.tally, self.tally_metrics(scores.tally), scores.tally.rows
+        moments, mean = scores.sums["moments"] / rows, scores.sums["labels"].sum() / rows
+        squared, variation = 2 * tally.loss / rows, scores.sums["squares"][0] / rows - mean**2
+        if rows < 2 or squared <= 0:
+            return measures | {"r2": Estimate(1.0) if variation > 1e-9 else None}
+
+        def of_logarithm(weights: Array) -> float:
+            """The variance of the mean of this combination of the moments' terms."""
+            return float(weights @ moments @ weights / (rows - 1))
+
+        error = np.array([1 / squared, 0, 0, -1])
+        spread = np.array([0, 1, -2 * mean, mean**2 - variation]) / max(variation, 1e-9)
+        rmse, mae = known["rmse"], known["mae"]
+        measures["rmse"] = estimates.positive(rmse, rmse**2 / 4 * of_logarithm(error))
+        measures["mae"] = estimates.positive(mae, (rmse**2 - mae**2) / (rows - 1))
+        if variation > 1e-9:
+            left = squared / variation
+            rest = estimates.positive(left, left**2 * of_logarithm(error - spread))
+            measures["r2"] = Estimate(1 - rest.value, 1 - (rest.high or 0), 1 - (rest.low or 0))
+        return measures
+
+    def leading(self) -> dict[str, float | None]:
+        return dict.fromkeys(["rmse", "mae", "r2"])
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
         lines = []

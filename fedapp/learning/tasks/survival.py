@@ -5,7 +5,7 @@ is a sum over rows. The network gives a row's log risk, and each interval has a 
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ from fedapp.errors import FedappError, listed
 from fedapp.learning.tasks import life_table, ranking
 from fedapp.learning.tasks.base import (
     Chart,
+    Estimates,
     Line,
-    Metrics,
     Scores,
     Sums,
     Tally,
@@ -40,8 +40,10 @@ SPELLINGS = (
     {"1", "yes", "y", "true", "event", "dead", "died", "deceased", "death"},
 )
 MOST_INTERVALS, EVENTS_AN_INTERVAL = 12, 25
+FINER = 3  # times as many for a linear model, which brings its coefficients close to Cox's
 TIME_STEPS, MOST_GROUPS = 256, 200  # of the counts behind the scores
 STEEPEST = 12.0  # a log hazard past which the loss goes on as a line, so that it cannot overflow
+FEWEST_EVENTS = 10
 RISK_GROUPS = ("low risk", "middle risk", "high risk")
 
 
@@ -50,6 +52,7 @@ class Survival(Task):
     step on the grid of times."""
 
     PRIOR = 4.0
+    RATIO = "hazard ratio"
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -101,7 +104,8 @@ class Survival(Task):
             levels = np.linspace(0, len(points) - 1, count + 1)
             return np.unique(np.interp(levels, np.arange(len(points)), points))
 
-        intervals = int(np.clip(events // EVENTS_AN_INTERVAL, 2, MOST_INTERVALS))
+        finer = FINER if schema.is_linear and not settings.dp_epsilon else 1
+        intervals = int(np.clip(events * finer // EVENTS_AN_INTERVAL, 2, MOST_INTERVALS * finer))
         inner = quantiles(distinct, intervals)[1:-1]
         quartiles = quantiles(distinct, 4)[1:-1] if len(distinct) > 1 else [times.mean]
         horizons = sorted(set(settings.horizon or (float(f"{t:.2g}") for t in quartiles)))
@@ -141,6 +145,11 @@ class Survival(Task):
         hazards = capped.exp() * (outputs - capped + 1)
         return (exposures * hazards - events * outputs).sum(-2, keepdim=True)
 
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        hazards = np.exp(np.minimum(outputs, STEEPEST))
+        expected = np.array([(targets[:, : self.intervals].T * hazards).sum()])
+        return self.strata(targets).sum() - expected, expected
+
     def strata(self, targets: Array) -> Array:
         has_event: Array = targets[:, self.intervals : -1].sum(axis=1).astype(int)
         return has_event
@@ -163,18 +172,28 @@ class Survival(Task):
     def tally_metrics(self, tally: Tally) -> dict[str, float]:
         return {"loss": tally.loss / tally.rows}
 
-    def metrics(self, scores: Scores) -> Metrics:
-        briers = [f"brier-{_text(horizon)}" for horizon in self.hazards.horizons]
-        metrics = self.known_metrics(scores, "c-index", *briers, "loss")
+    def measures(self, scores: Scores) -> Estimates:
+        briers = self._briers()
+        measures = self.known_measures(scores, "c-index", *briers, "loss")
         if scores.sums:
             endings = scores.sums["endings"]
-            metrics["c-index"] = life_table.concordance(endings)
+            measures["c-index"] = life_table.concordance(endings)
             rows = endings.sum(axis=(0, 2))
             for name, horizon in zip(briers, self.hazards.horizons, strict=True):
                 chances = scores.sums["survival"][self._times().searchsorted(horizon)]
                 step = int(self.grid.searchsorted(horizon))
-                metrics[name] = life_table.brier(endings, chances / rows, step)
-        return metrics
+                measures[name] = life_table.brier(endings, chances / rows, step)
+        return measures
+
+    def leading(self) -> dict[str, float | None]:
+        return dict.fromkeys(["c-index", *self._briers()[:3]])
+
+    def details(self, scores: Scores) -> dict[str, Any]:
+        return {"events": int(scores.sums["endings"][1].sum())}
+
+    def caveats(self, scores: Scores) -> Iterator[str]:
+        if (events := scores.sums["endings"][1].sum()) < FEWEST_EVENTS:
+            yield f"The test rows have only {events} events, too few to rely on these figures."
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
         federated, lines = next(iter(scores.values())), []
@@ -202,6 +221,9 @@ class Survival(Task):
         chances = self._survival(outputs, np.array(horizons))
         named = {f"survival_{_text(t)}": chances[index] for index, t in enumerate(horizons)}
         return {"risk": self._risk(outputs).exp()} | named
+
+    def _briers(self) -> list[str]:
+        return [f"brier-{_text(horizon)}" for horizon in self.hazards.horizons]
 
     def _exposures(self, times: Array) -> Array:
         """The time in each interval, [times, intervals], in units of the overall event rate."""

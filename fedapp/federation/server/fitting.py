@@ -1,0 +1,87 @@
+"""Fitting: from a plan and the first weights to a finished model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedapp.arrays import Array
+from fedapp.federation import protocol
+from fedapp.federation.server.cycles import Cycles
+from fedapp.federation.server.examining import validation_scores
+from fedapp.federation.server.panel import Panel
+from fedapp.learning.linear import LinearFit, Terms, fit_linear
+from fedapp.learning.mixing import fit_shares, mixing_sums
+from fedapp.learning.selection import Place, Selection, run_cycles
+from fedapp.learning.tasks.base import Sums, Tally
+from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
+from fedapp.settings import Settings
+
+
+@dataclass(frozen=True)
+class Fitted:
+    panel: Panel  # whose plan has any threshold that was chosen
+    weights: Array
+    selections: list[Selection]
+    linear: LinearFit | None = None
+
+
+def fit(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Fitted:
+    if settings.is_fitted_exactly:
+        linear = _fit_exactly(panel, watch)
+        weights, selections = linear.weights, []
+    else:
+        linear, weights = None, _fit_by_cycles(panel, settings, start, watch)
+        selections = panel.adder.state.selections
+    panel.adder.sites.begin(0)
+    weights = _with_shares(panel, weights) if panel.blend.members else weights
+    if settings.chooses_threshold:
+        validation = validation_scores(panel, weights)
+        panel = panel.with_schema(panel.task.with_threshold(validation, settings.threshold))
+    return Fitted(panel, weights, selections, linear)
+
+
+def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Array:
+    """Each network's weights from its best cycle."""
+    blend, recipe, selections = panel.blend, panel.plan.recipe, panel.adder.state.selections
+    cycles = Cycles(panel, settings, start)
+
+    def advance(places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
+        weights, scores = cycles.advance(tuple(network for _, network in places))
+        for place, score in zip(places, scores, strict=True):
+            yield place, weights[blend.spans[place[1]]], score
+        cycle, best = len(selections[places[0][1]].history), min(scores, key=lambda s: s.loss)
+        text = f"Cycle {cycle}"
+        if best.rows:
+            name, value = next(iter(blend.task.tally_metrics(best).items()))
+            text += f", validation {metric_name(name)} {metric_text(name, value)}"
+        watch(Progress(text, cycle, recipe.cycles))
+
+    run_cycles(advance, [selections], [recipe])
+    return np.concatenate([own.weights for own in selections])
+
+
+def _fit_exactly(panel: Panel, watch: Watcher) -> LinearFit:
+    terms = Terms(panel.blend.learners[0])
+    like = terms.sums(terms.weights(np.zeros(terms.count)), panel.no_rows)
+
+    def sums_at(round_: int, weights: Array) -> Sums:
+        watch(Progress(f"Newton step {round_ + 1}"))
+        panel.adder.sites.begin(round_ + 1)
+        return panel.total(f"newton-{round_}", protocol.Derive(), weights, like).sums
+
+    return fit_linear(terms, sums_at)
+
+
+def _with_shares(panel: Panel, weights: Array) -> Array:
+    blend, nothing, first = panel.blend, panel.no_rows, panel.blend.first_shares()
+    like = mixing_sums(
+        blend.task, blend.each_output(weights, nothing.inputs), nothing.targets, first
+    )
+
+    def sums_at(round_: int, shares: Array) -> Sums:
+        return panel.total(
+            f"mix-{round_}", protocol.Mix(), blend.with_shares(weights, shares), like
+        ).sums
+
+    return blend.with_shares(weights, fit_shares(blend.task, first, sums_at))
