@@ -9,7 +9,7 @@
 | `evaluate`       | weights, `Validate`    | `Share` of the validation sums                      |
 | `evaluate`       | weights, `Mix`         | `Share` of the sums that fit a blend's shares       |
 | `evaluate`       | weights, `Derive`      | `Share` of a linear model's gradient and Hessian    |
-| `evaluate`       | weights, `Scatter`     | `Share` of four sums that say how the sites differ  |
+| `evaluate`       | weights, `Scatter`     | `Share` of five sums that say how the sites differ  |
 | `evaluate`       | weights, `Profile`     | `Share` of the test sums, and its own `Verdict`     |
 | `evaluate`       | weights, `Count`       | `Share` of the test labels' sums                    |
 | `evaluate`       | weights, `ProfileEach` | `Share` of each subgroup's predictions              |

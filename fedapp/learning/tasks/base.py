@@ -133,7 +133,7 @@ class Task(ABC):
 
     @abstractmethod
     def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        """For each shift, the rows' total of observed minus expected, and its variance."""
+        """Observed minus expected, as [shifts, rows], and the variance of each shift's total."""
 
     def equations(self) -> dict[str, Array]:
         """A linear model's, by name: each as a combination of the last layer's units."""

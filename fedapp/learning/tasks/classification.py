@@ -146,8 +146,8 @@ class Classification(Task):
     def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         odds = np.exp(outputs - outputs.max(axis=0))
         chances = odds[self.ranked] / odds.sum(axis=0)
-        observed = np.bincount(targets[:, 0], minlength=len(outputs))[self.ranked]
-        return observed - chances.sum(axis=1), (chances * (1 - chances)).sum(axis=1)
+        observed = targets.T == np.array(self.ranked)[:, None]
+        return observed - chances, (chances * (1 - chances)).sum(axis=1)
 
     def equations(self) -> dict[str, Array]:
         """The positive class against the other, or else each against the first."""

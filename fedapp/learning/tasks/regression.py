@@ -85,7 +85,7 @@ class Regression(Task):
         return (outputs - targets).square() / 2
 
     def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        return (targets.T - outputs).sum(axis=1), np.array([len(targets)], float)
+        return targets.T - outputs, np.array([len(targets)], float)
 
     def unit(self) -> tuple[float, float]:
         return self.label.spread, self.label.mean

@@ -147,8 +147,8 @@ class Survival(Task):
 
     def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         hazards = np.exp(np.minimum(outputs, STEEPEST))
-        expected = np.array([(targets[:, : self.intervals].T * hazards).sum()])
-        return self.strata(targets).sum() - expected, expected
+        expected = (targets[:, : self.intervals].T * hazards).sum(axis=0, keepdims=True)
+        return self.strata(targets) - expected, expected.sum(axis=1)
 
     def strata(self, targets: Array) -> Array:
         has_event: Array = targets[:, self.intervals : -1].sum(axis=1).astype(int)
