@@ -65,7 +65,9 @@ def settings_of(path, task, seed, recipe):
     values |= {"clients": 8, "partition": "shards"} | RECIPES.get(recipe, {})
     if "site" in read(path):
         values |= {"clients": 0, "partition": "iid", "site-column": "site"}
-    return Settings.parse(values | {"baselines": False, "workers": 1, "importance": "never"})
+    return Settings.parse(
+        values | {"baselines": False, "workers": 1, "importance": "never", "together": False}
+    )
 
 
 def pooled(task, train, test, seed):

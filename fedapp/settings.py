@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 import msgspec
+import msgspec.inspect
 import tomli_w
 from msgspec import Meta
 
@@ -78,8 +79,15 @@ class Reading(Group):
     id_column: Annotated[
         str, about("A column that names the person. Their rows stay on one side of each split.")
     ] = ""
+    together: Annotated[
+        bool,
+        about("Keep copies of a row, and a repeating person's rows, on one side of each split."),
+    ] = True
     column_names: Annotated[Texts, about("The columns of a file that has no header row.")] = ()
-    sheet: Annotated[str, about("The sheet of a workbook that has several.")] = ""
+    header_rows: Annotated[
+        int, about("Rows from the names down to the data. 0: as the file shows.", ge=0, le=20)
+    ] = 0
+    sheet: Annotated[str, about("A workbook's sheet, or a ZIP's file, among several.")] = ""
     rename: Annotated[Texts, about("Columns to rename, as OLD=NEW.")] = ()
     recode: Annotated[
         Texts, about("Values to replace, as COLUMN:OLD=NEW. An empty NEW means missing.")
@@ -406,10 +414,30 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
         value = "0" + value
     try:
         converted = msgspec.convert(value, annotation, strict=False)
-    except msgspec.ValidationError as error:
-        choices = get_args(kind) if get_origin(kind) is Literal else ()
-        remedy = suggestion(str(value), choices) if choices else f"{error}."
-        raise FedappError(f"The setting {key!r} cannot be {value!r}. {remedy}") from None
+    except msgspec.ValidationError:
+        shown = _join(tuple(value)) if isinstance(value, list) else value
+        remedy = _expected(msgspec.inspect.type_info(annotation), str(shown))
+        raise FedappError(f"The setting {key!r} cannot be {shown!r}. {remedy}") from None
     if kind is float and not math.isfinite(converted):
         raise FedappError(f"The setting {key!r} must be a finite number.")
     return converted
+
+
+def _expected(kind: Any, given: str) -> str:
+    """What a setting takes, in a user's words.
+
+    >>> _expected(msgspec.inspect.type_info(Settings.annotations()["hidden"]), "0")
+    'Give at most 16 values, with commas between. Give a whole number: at least 1, at most 8192.'
+    """
+    if isinstance(kind, msgspec.inspect.Metadata):
+        return _expected(kind.type, given)
+    if isinstance(kind, msgspec.inspect.VarTupleType):
+        count = f"Give at most {kind.max_length} values, with commas between. "
+        return count * bool(kind.max_length) + _expected(kind.item_type, given)
+    if isinstance(kind, msgspec.inspect.LiteralType):
+        return suggestion(given, map(str, kind.values))
+    words = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+    limits = ((word, getattr(kind, name, None)) for name, word in words.items())
+    bounds = ", ".join(f"{word} {limit:.10g}" for word, limit in limits if limit is not None)
+    what = {"IntType": "a whole number", "FloatType": "a number", "BoolType": "true or false"}
+    return f"Give {what.get(type(kind).__name__, 'text')}{': ' * bool(bounds)}{bounds}."

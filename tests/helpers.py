@@ -11,8 +11,8 @@ from fedapp.engines.local import run_locally
 from fedapp.engines.simulated import load_tables, simulated_clients
 from fedapp.federation.site.data import read_table
 from fedapp.settings import Reading
-from fedapp.tables.cells import frame_cells
 from fedapp.tables.datasets import settings_for
+from fedapp.tables.reading.cells import frame_cells
 
 ROOT = Path(__file__).parents[1]
 

@@ -196,7 +196,7 @@ def test_none_is_a_category_among_words_and_missing_beside_yes_and_no(tmp_path):
         ("x,y\n" + "".join(f"{n},a\n" for n in range(40)) + "<5,b\n", "has '<5'.*--numeric"),
         ("x,y\n1,a\n2,b,c\n3,a\n", "Line 3 .* has 3 cells"),
         ('x,z,y\n1,"bad knee,a\n2,fine,b\n3,pipe 5",a\n', "quotation mark before 'bad knee"),
-        ("x,X,y\n1,2,a\n", "several columns called 'x'"),
+        ("x,Y,y\n1,2,a\n", "several columns called 'y'"),
         ("1,2,3\n4,5,6\n", "--column-names"),
         ("x,y\n", "no rows"),
         ("", "is empty"),
@@ -243,7 +243,7 @@ def test_a_stray_cell_does_not_fill_the_memory(tmp_path, cell, is_read):
 
 @pytest.mark.parametrize("what", limits.LIMITS)
 def test_limits_are_enforced(tmp_path, monkeypatch, what):
-    monkeypatch.setattr("fedapp.tables.cells.BLOCK_BYTES", 10)
+    monkeypatch.setattr("fedapp.tables.reading.delimited.BLOCK_BYTES", 10)
     monkeypatch.setitem(limits.LIMITS, what, 1)
     csv()(tmp_path / "a.csv")
     with pytest.raises(FedappError, match=f"more than 1 {what}"):

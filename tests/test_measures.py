@@ -12,6 +12,7 @@ from sksurv.metrics import concordance_index_censored
 from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.proportion import proportion_confint
 
+import fedapp
 from fedapp.errors import FedappError
 from fedapp.learning import estimates
 from fedapp.learning.tasks import task_of
@@ -126,16 +127,19 @@ def test_a_threshold_meets_its_target_on_the_validation_rows(registry, target):
     assert -0.01 < reached[target] < 0.02
 
 
-def test_a_rule_that_finds_hardly_a_case_is_named(cli, registry):
-    path = registry[1]["data"]
+def test_a_rule_that_would_find_hardly_a_case_is_named_and_replaced(cli, registry):
+    frame, path = registry[0], registry[1]["data"]
     options = "--label", "outcome", "--drop", "stay,days,died", "--hidden", "none"
-    assert "class finds only" in cli("simulate", path, *options, "--out", "a")
-    assert "likelier class in only" in cli("predict", "a", path, "--out", "a.csv")
-    assert "Mind" not in cli("simulate", path, *options, "--threshold", 0.1, "--out", "b")
-    assert "Note" not in cli("predict", "b", path, "--out", "b.csv")
-    assert "No threshold meets" in cli(
-        "simulate", path, *options, "--threshold", "ppv=1", "--out", "c"
-    )
+    assert "would find almost no 'ill'" in cli("simulate", path, *options, "--out", "a")
+    assert "would find almost no 'ill'" in cli("predict", "a", path, "--out", "a.csv")
+    is_case, scored = frame.outcome == "ill", pd.read_csv("a.csv")
+    assert fedapp.load("a").schema.threshold == pytest.approx(is_case.mean(), abs=0.01)
+    assert metrics.recall_score(is_case, scored.prediction == "ill") > 0.6
+    assert "Note" not in cli("predict", "a", path, "--threshold", 0.3, "--out", "b.csv")
+    assert (pd.read_csv("b.csv").prediction == "ill").equals(scored.probability_ill > 0.3)
+    unmet = cli("simulate", path, *options, "--threshold", "ppv=1", "--out", "c")
+    assert all(text in unmet for text in ("No threshold meets", "likelier class finds only"))
+    assert "likelier class in only" in cli("predict", "c", path, "--out", "c.csv")
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def with_first(frame, column, value):
         ("age", lambda frame: frame.assign(age=np.nan)),
         ("weight", lambda frame: frame.assign(weight="")),
         ("ward", lambda frame: frame.assign(ward=None)),
-        ("smoker", lambda frame: frame.assign(smoker="ja")),
+        ("smoker", lambda frame: frame.assign(smoker="daily")),
     ],
 )
 def test_the_column_is_named(model, rows, column, change):
@@ -82,6 +82,7 @@ def test_fit_keeps_each_groups_rows_on_one_side():
         np.repeat(rng.normal(size=(100, 30)), 6, 0),
         np.repeat(rng.integers(0, 2, 100), 6),
     )
+    inputs += rng.normal(0, 0.01, inputs.shape)
     model = fedapp.FederatedClassifier(blend=False, cycles=20, settings={"test-size": 0.3})
     aucs = [
         model.fit(inputs, labels, groups=groups).metrics_["test"]["federated"]["auc"]

@@ -204,7 +204,7 @@ def test_a_long_file_is_scored_in_order_by_several_threads(folder, tmp_path, mon
     CLEAN.to_csv(path := tmp_path / "long.csv", index=False)
     expected = fedapp.load(folder).predict_proba(path)
     monkeypatch.setattr("fedapp.api.model.BLOCK_ROWS", 30)
-    monkeypatch.setattr("fedapp.tables.reading.LONG", 30)
+    monkeypatch.setattr("fedapp.tables.reading.tables.LONG", 30)
     np.testing.assert_allclose(fedapp.load(folder).predict_proba(path), expected, atol=1e-6)
 
 

@@ -139,7 +139,7 @@ def test_a_planted_name_is_in_no_message_and_no_file(cli, site_files, monkeypatc
     everything = "".join([printed, *sent, *stored]).lower()
     assert "nord" in "".join(sent).lower()
     assert "quillfeather" not in everything
-    assert "identifiers or free text: 'note', 'patient', 'surname'" in printed
+    assert "name a person: 'patient', 'surname'" in printed
 
 
 def test_inspect_shows_exactly_the_summary_that_is_sent(cli, site_files):
@@ -186,7 +186,7 @@ def test_real_files_need_next_to_nothing(cli, public_data):
     )
     assert len(metrics_of("h")["sites"]) == 4
     assert all(metrics_of(name)["test"]["federated"]["auc"] > 0.83 for name in "hbt")
-    assert "identifiers or free text: 'customerID'" in printed
+    assert "name a person: 'customerID'" in printed
     assert "TotalCharges" in [
         n["name"] for n in json.loads(Path("t/schema.json").read_text())["numbers"]
     ]

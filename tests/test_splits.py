@@ -12,7 +12,7 @@ from tests.helpers import table_of
 def labelled(rows, classes, **reading):
     index = np.arange(rows)
     frame = pd.DataFrame({"x": index % 7, "person": index % 37, "outcome": index % classes})
-    return table_of(frame, **reading)
+    return table_of(frame, together=False, **reading)
 
 
 @given(

@@ -24,12 +24,12 @@ from fedapp.engines.simulated import DEFAULT_CLIENTS, load_tables
 from fedapp.errors import FedappError, listed
 from fedapp.runs.metrics import metrics
 from fedapp.settings import Operation, Reading, Settings
-from fedapp.tables.cells import Cells, frame_cells
+from fedapp.tables.reading.cells import Cells, frame_cells
 
 LABEL, SITE, GROUP = "(label)", "(site)", "(group)"
 NOT_FOR_FIT = {
     *Operation.annotations(), "engine", "data", "label", "task", "time", "site-column", "classes",
-    "column-names", "sheet", "start-from",
+    "column-names", "header-rows", "sheet", "start-from",
 }  # fmt: skip
 
 
@@ -178,6 +178,7 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
             categorical=(*settings.categorical, LABEL),
             classes=classes,
             positive=code.get(settings.positive, ""),
+            threshold=settings.threshold or "0.5" * (len(classes) == 2),  # as scikit-learn expects
         )
 
 

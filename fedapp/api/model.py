@@ -15,15 +15,18 @@ from fedapp.arrays import Array
 from fedapp.errors import FedappError, FedappWarning, suggestion
 from fedapp.learning.blend import Blend
 from fedapp.learning.cores import computing, spread
+from fedapp.learning.tasks import task_of
 from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
-from fedapp.settings import Reading
-from fedapp.tables.cells import COMPRESSED, WORKBOOKS, Cells, frame_cells, key, read_cells
+from fedapp.settings import Reading, Settings
 from fedapp.tables.encoding import Encoder
 from fedapp.tables.export import csv_bytes
 from fedapp.tables.misfit import misfit_rows
-from fedapp.tables.reading import unlabelled_table
+from fedapp.tables.reading.cells import Cells, frame_cells
+from fedapp.tables.reading.files import NOT_CSV, read_cells
+from fedapp.tables.reading.tables import unlabelled_table
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import key
 from fedapp.tables.table import Table
 
 BLOCK_ROWS = 20_000
@@ -91,13 +94,22 @@ class Model:
         weights = self.blend.shifted(self.weights, np.array(offset))
         return replace(self, weights=weights, offsets={})
 
+    def with_threshold(self, risk: float | str) -> Self:
+        """A model of two classes that predicts the positive one from this risk up."""
+        if (settings := Settings(threshold=str(risk))).chooses_threshold:
+            raise FedappError("A target needs validation rows. Here, give --threshold as a risk.")
+        task = task_of(self.blend.task.with_rule(settings))
+        return replace(
+            self, blend=Blend(tuple(replace(own, task=task) for own in self.blend.learners))
+        )
+
     def reading_with(self, **changes: Any) -> Self:
         """Lists of corrections add to the run's. Any other setting replaces it."""
         return replace(self, reading=self.reading.corrected(**changes))
 
     def score(self, cells: Cells) -> dict[str, Array]:
         table, _ = unlabelled_table(cells, self.reading, self.schema.kinds)
-        for note in misfit_rows(table, self.schema):
+        for note in (*table.notes, *misfit_rows(table, self.schema)):
             warnings.warn(note, FedappWarning, stacklevel=3)
         return self._predictions(table)
 
@@ -105,16 +117,21 @@ class Model:
         self, source: Path, target: Path, id_column: str = ""
     ) -> tuple[int, list[str]]:
         """Returns the number of rows, and what their user should know."""
-        if target.suffix.lower() in WORKBOOKS | COMPRESSED | {".parquet", ".tsv"}:
+        if target.suffix.lower() in NOT_CSV:
             raise FedappError(
                 f"Predictions are written as CSV, so {target} would mislead. End it in .csv."
             )
-        cells = read_cells(source, self.reading)
+        cells = read_cells(source, self.reading, self.schema.kinds)
         table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
         columns = {} if ids is None else {id_column: ids}
         task, predictions = self.blend.task, self._predictions(table)
         files.write(target, csv_bytes(columns | task.columns(predictions)))
-        return table.rows, [*misfit_rows(table, self.schema), *task.prediction_caveats(predictions)]
+        notes = (
+            *table.notes,
+            *misfit_rows(table, self.schema),
+            *task.prediction_caveats(predictions),
+        )
+        return table.rows, list(notes)
 
     def _predictions(self, table: Table) -> dict[str, Array]:
         encoder, blend = Encoder(self.schema), self.blend
@@ -132,7 +149,7 @@ class Model:
             return frame_cells(rows, "The DataFrame")
         if not isinstance(rows, str | os.PathLike):
             raise FedappError("The model knows columns by name, so give it a DataFrame or a file.")
-        return read_cells(Path(rows), self.reading)
+        return read_cells(Path(rows), self.reading, self.schema.kinds)
 
 
 def load(run: str | Path) -> Model:

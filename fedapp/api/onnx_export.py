@@ -11,13 +11,21 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from fedapp.api.model import Model
-from fedapp.tables.columns import replacements
-from fedapp.tables.encoding import LARGEST, Encoder, positions_of
+from fedapp.tables.encoding import LARGEST, Encoder
+from fedapp.tables.reading.columns import replacements
 from fedapp.tables.schema import Category
-from fedapp.tables.values import MAYBE_MISSING, MISSING, category_key
+from fedapp.tables.spellings import (
+    MAYBE_MISSING,
+    MISSING,
+    SEPARATORS,
+    category_key,
+    position_of,
+    positions_of,
+)
 from fedapp.version import __version__
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+OPSET_FOR_LISTS = 20  # the first with regular expressions
 
 
 class _Predictions(torch.nn.Module):
@@ -56,7 +64,8 @@ class _Graph:
 def to_onnx(model: Model) -> bytes:
     """Each column is a one-dimensional input: doubles for numbers and dates, else strings."""
     graph, schema = _Graph(), model.schema
-    network, results = _exported(model)
+    opset = OPSET_FOR_LISTS if any(own.is_list for own in schema.categories) else OPSET
+    network, results = _exported(model, opset)
     graph.add("Identity", _encode(graph, model), name=network.input[0].name)
     graph.nodes += network.node
     graph.constants += network.initializer
@@ -78,7 +87,7 @@ def to_onnx(model: Model) -> bytes:
     ]
     exported = helper.make_model(
         helper.make_graph(graph.nodes, schema.label, inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
+        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
         ir_version=IR_VERSION,
         producer_name="fedapp",
         producer_version=__version__,
@@ -88,7 +97,7 @@ def to_onnx(model: Model) -> bytes:
     return bytes(exported.SerializeToString())
 
 
-def _exported(model: Model) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
+def _exported(model: Model, opset: int) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
     """The network and the task's last step by torch's exporter, and an example of their results."""
     module, example = _Predictions(model).eval(), torch.zeros(3, model.schema.inputs)
     logger = logging.getLogger("torch.onnx")
@@ -98,7 +107,7 @@ def _exported(model: Model) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 module, (example,), dynamo=True, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                opset_version=OPSET, verbose=False,
+                opset_version=opset, verbose=False,
             )  # fmt: skip
     finally:
         logger.setLevel(level)
@@ -112,7 +121,9 @@ def _exported(model: Model) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
 def _encode(graph: _Graph, model: Model) -> str:
     """The steps of `Encoder.encode` and `Features`, with their constants."""
     schema, encoder = model.schema, Encoder(model.schema)
-    blocks, codes = [], [_code(graph, category, model) for category in schema.categories]
+    blocks, codes = [], []
+    for category in schema.categories:
+        codes += _options(graph, category) if category.is_list else [_code(graph, category, model)]
     if schema.numbers:
         raw = graph.table([_number(graph, number.name, model) for number in schema.numbers])
         is_missing = graph.add("IsNaN", graph.add("Sub", raw, raw))  # infinity is missing too
@@ -155,15 +166,31 @@ def _number(graph: _Graph, name: str, model: Model) -> str:
 def _code(graph: _Graph, category: Category, model: Model) -> str:
     """ONNX cannot fold case without a locale, so the table lists the usual spellings."""
     position = positions_of(category.values)
-    known = (*MISSING, *MAYBE_MISSING, "NaN", "NaT", *category.values)
+    known = (*MISSING, *MAYBE_MISSING, "NaN", "NaT", *position, *category.values)
     meanings = {text: text for text in known} | replacements(model.reading, category.name)
     table: dict[str, int] = {}
     for text, meaning in meanings.items():
         folded = category_key(text)
         spellings = [text, folded, text.upper(), text.title(), text.capitalize()]
         spellings += [f"{folded}.0"] if folded.lstrip("-").isdigit() else []
-        table |= dict.fromkeys(spellings, position.get(category_key(meaning), -1))
+        table |= dict.fromkeys(spellings, position_of(meaning, position))
     return graph.add(
         "LabelEncoder", category.name,
         keys_strings=list(table), values_int64s=list(table.values()), default_int64=-1,
     )  # fmt: skip
+
+
+def _options(graph: _Graph, category: Category) -> list[str]:
+    """For each option of a list, 0 where a cell has it."""
+    codes = []
+    for option in category.values:
+        pattern = rf"(.*{SEPARATORS})?\s*{_literal(option)}\s*({SEPARATORS}.*)?"
+        pattern = pattern if option else "|".join(map(_literal, MISSING))
+        is_there = graph.add("RegexFullMatch", category.name, pattern=f"(?is){pattern}")
+        codes.append(graph.add("Cast", graph.add("Not", is_there), to=TensorProto.INT64))
+    return codes
+
+
+def _literal(text: str) -> str:
+    """As RE2 escapes it."""
+    return "".join(letter if letter.isalnum() else rf"\x{{{ord(letter):x}}}" for letter in text)

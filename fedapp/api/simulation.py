@@ -12,8 +12,8 @@ from fedapp.engines import evaluation, simulation
 from fedapp.errors import FedappError
 from fedapp.runs.folder import load_metrics
 from fedapp.settings import read_toml
-from fedapp.tables.cells import Cells, frame_cells
 from fedapp.tables.datasets import settings_for
+from fedapp.tables.reading.cells import Cells, frame_cells
 
 Source = str | os.PathLike[str]
 

@@ -26,14 +26,24 @@ def add_to(commands: Any) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
     parser.add_argument("file", type=Path, metavar="FILE", help="The rows to score.")
     _add_target(parser, "The CSV file to write.")
-    _add_site(parser)
+    _add_model_options(parser)
     parser.add_argument(
         "--id-column", dest="carried", default="", metavar="TEXT", help="A column to copy."
     )
     add_settings(
         parser,
         [Reading],
-        ["label", "task", "time", "id-column", "columns", "drop", "categorical", "min-count"],
+        [
+            "label",
+            "task",
+            "time",
+            "id-column",
+            "together",
+            "columns",
+            "drop",
+            "categorical",
+            "min-count",
+        ],
     )
 
     parser = add_command(commands, evaluate, "RUN (FILE ... | --consortium FOLDER) --out FOLDER")
@@ -50,7 +60,7 @@ def add_to(commands: Any) -> None:
     parser = add_command(commands, export, "RUN --out FILE")
     parser.add_argument("run", type=Path, metavar="RUN", help="A run folder.")
     _add_target(parser, "The ONNX file to write.")
-    _add_site(parser)
+    _add_model_options(parser)
 
     parser = add_command(commands, study, "FILE --out FOLDER [options]")
     parser.add_argument("file", type=Path, metavar="FILE", help="The study's TOML file.")
@@ -132,8 +142,8 @@ def inspect(options: Namespace) -> None:
     from fedapp.arrays import to_json
     from fedapp.federation.site.data import read_table
     from fedapp.reports.inspection import show_summary
-    from fedapp.tables.cells import stem
-    from fedapp.tables.reading import check_named_columns
+    from fedapp.tables.reading.sources import stem
+    from fedapp.tables.reading.tables import check_named_columns
     from fedapp.tables.splits import own_split
     from fedapp.tables.summary import summarise
 
@@ -145,9 +155,7 @@ def inspect(options: Namespace) -> None:
     if options.json:
         print(to_json(summary).decode(), end="")
     else:
-        show_summary(
-            stem(options.file), settings.label, summary, settings.min_count, table.unlabelled[""]
-        )
+        show_summary(stem(options.file), settings, summary, table)
 
 
 def export(options: Namespace) -> None:
@@ -187,14 +195,21 @@ def study(options: Namespace) -> None:
         )
 
 
-def _add_site(parser: Any) -> None:
+def _add_model_options(parser: Any) -> None:
     parser.add_argument("--site", default="", metavar="NAME", help="As adapted to that site.")
+    parser.add_argument(
+        "--threshold",
+        dest="risk",
+        metavar="X",
+        help="The risk to predict from, for the stored one.",
+    )
 
 
 def _model(options: Namespace) -> "Model":
     from fedapp.api.model import load
 
     model = load(options.run)
+    model = model.with_threshold(options.risk) if options.risk else model
     return model.at_site(options.site) if options.site else model
 
 

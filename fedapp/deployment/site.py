@@ -17,7 +17,7 @@ from fedapp.deployment.node import SuperNode
 from fedapp.errors import FedappError, listed
 from fedapp.federation.site.data import SiteData, read_table
 from fedapp.settings import Reading, SiteSettings
-from fedapp.tables.reading import check_named_columns
+from fedapp.tables.reading.tables import check_named_columns
 
 RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
@@ -48,6 +48,8 @@ def open_data(site: str, path: Path, settings: SiteSettings) -> Reader:
         )  # fmt: skip
         if unlabelled := sum(table.unlabelled.values()):
             log.info("Left out %s rows without a label.", f"{unlabelled:,}")
+        for note in table.notes:
+            log.info("%s", note)
         return SiteData(site, reading.label, table)
 
     read(settings.part(Reading), bool(settings.max_epsilon))

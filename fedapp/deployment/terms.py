@@ -3,7 +3,7 @@
 from fedapp.errors import RefusalError, listed
 from fedapp.federation.protocol import FEWEST_MASKED, Greeting
 from fedapp.settings import Privacy, SiteSettings
-from fedapp.tables.cells import key
+from fedapp.tables.spellings import key
 from fedapp.tables.table import Table
 
 

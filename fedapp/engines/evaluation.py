@@ -11,8 +11,11 @@ from fedapp.runs.earlier import earlier_run
 from fedapp.runs.folder import check_free_to_evaluate
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
-from fedapp.tables.cells import Cells, distinct_names, key, read_cells
 from fedapp.tables.datasets import with_absolute_paths
+from fedapp.tables.reading.cells import Cells
+from fedapp.tables.reading.files import read_cells
+from fedapp.tables.reading.layout import distinct_names
+from fedapp.tables.spellings import key
 
 
 def evaluate(given: Settings, watch: Watcher, cells: Cells | None = None) -> None:

@@ -34,10 +34,11 @@ from fedapp.learning.linear import SLIGHT_RIDGE
 from fedapp.learning.rows import Rows
 from fedapp.runs import storing
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Settings, Simulation
-from fedapp.tables.cells import Cells, frame_cells, stem
 from fedapp.tables.datasets import DATASETS
 from fedapp.tables.encoding import concatenate
-from fedapp.tables.reading import check_named_columns
+from fedapp.tables.reading.cells import Cells, frame_cells
+from fedapp.tables.reading.sources import stem
+from fedapp.tables.reading.tables import check_named_columns
 from fedapp.tables.splits import Split, group, hold_out, partition
 from fedapp.tables.summary import Summary
 from fedapp.tables.table import Table
@@ -167,12 +168,17 @@ def simulated_clients(
 def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[SiteData]:
     (table,), count = tables.values(), settings.clients or DEFAULT_CLIENTS
     simulation = replace(settings.part(Simulation), clients=count)
-    splits = lru_cache(maxsize=1)(partial(partition, table, simulation))
-    splits(settings.part(Holdout))  # too few rows are reported here, before any engine starts
 
-    def split(index: int, holdout: Holdout) -> Split:
-        return splits(holdout)[index]
+    @lru_cache(maxsize=1)
+    def splits(holdout: Holdout, ignores_copies: bool) -> list[Split]:
+        return partition(
+            replace(table, originals=None) if ignores_copies else table, simulation, holdout
+        )
 
+    def split(index: int, holdout: Holdout, ignores_copies: bool) -> Split:
+        return splits(holdout, ignores_copies)[index]
+
+    splits(settings.part(Holdout), False)  # too few rows are reported before any engine starts
     return [
         SiteData(
             f"{i + 1:0{len(str(count))}}",

@@ -9,8 +9,9 @@ from fedapp.runs.earlier import handed_down
 from fedapp.runs.folder import claim_folder
 from fedapp.runs.progress import Progress, Watcher
 from fedapp.settings import Settings
-from fedapp.tables.cells import Cells
 from fedapp.tables.datasets import with_absolute_paths
+from fedapp.tables.findings import folded
+from fedapp.tables.reading.cells import Cells
 from fedapp.tables.table import Table
 
 
@@ -21,6 +22,8 @@ def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> 
     folder = claim_folder(settings)
     watch(Progress("Reading the data"))
     tables = load_tables(settings, {cells.source: cells} if cells else None)
+    for note in folded([note for table in tables.values() for note in table.notes], "cases"):
+        watch(Progress(f"Note: {note}", is_notice=True))
     for name, table in tables.items():
         if rows := _untold_rows(table, settings.min_count, len(tables)):
             watch(

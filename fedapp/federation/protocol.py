@@ -9,6 +9,7 @@
 | `evaluate`       | weights, `Validate`    | `Share` of the validation sums                      |
 | `evaluate`       | weights, `Mix`         | `Share` of the sums that fit a blend's shares       |
 | `evaluate`       | weights, `Derive`      | `Share` of a linear model's gradient and Hessian    |
+| `evaluate`       | weights, `Expect`      | `Share` of the predicted risks' totals              |
 | `evaluate`       | weights, `Scatter`     | `Share` of five sums that say how the sites differ  |
 | `evaluate`       | weights, `Profile`     | `Share` of the test sums, and its own `Verdict`     |
 | `evaluate`       | weights, `Count`       | `Share` of the test labels' sums                    |
@@ -170,6 +171,10 @@ class Derive(Struct, frozen=True, tag=True):
     """Add up a linear model's loss on the training rows, with its first and second derivatives."""
 
 
+class Expect(Struct, frozen=True, tag=True):
+    """Add up how many cases the model expects to find, which needs no label."""
+
+
 class Scatter(Struct, frozen=True, tag=True):
     """Add up how far the model is off at each site as a whole, apart from its test rows."""
 
@@ -294,7 +299,7 @@ class Seal(Struct, frozen=True):
 
 # The requests that each of Flower's calls may carry.
 Fitting: Any = Train | Visit
-Summed: Any = Mix | Derive | Scatter | Count | ProfileEach | CountEach | Shuffle
+Summed: Any = Mix | Derive | Expect | Scatter | Count | ProfileEach | CountEach | Shuffle
 Simulated: Any = Pool | Boost | Offsets
 Evaluation: Any = Validate | Profile | Judge | Summed | Simulated
 Question: Any = Identify | Unlock

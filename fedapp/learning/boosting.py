@@ -50,7 +50,7 @@ class Boosting:
 
     def _columns(self, rows: Features) -> Array:
         """The numbers, then the categories' codes. NaN is missing, or too rare for the trees."""
-        count, numbers = len(rows.encoder.schema.categories), rows.numbers.copy()
+        count, numbers = rows.encoder.first_flag, rows.numbers.copy()
         flagged = rows.encoder.flagged
         numbers[:, flagged] = np.where(rows.codes[:, count:], numbers[:, flagged], np.nan)
         codes = rows.codes[:, :count].astype(np.float32)

@@ -83,13 +83,16 @@ def _contrasts(schema: Schema) -> Iterator[tuple[str, str, Array]]:
         return inputs
 
     at_zero = {positions[n.name][0]: -n.mean / n.spread for n in schema.numbers}
-    yield INTERCEPT, "", change(at_zero | {positions[c.name][0]: 1 for c in schema.categories})
+    references = {positions[own.name][0]: 1 for own in schema.categories if not own.is_list}
+    yield INTERCEPT, "", change(at_zero | references)
     for number in schema.numbers:
         yield number.name, "", change({positions[number.name][0]: 1 / number.spread})
         if number.has_missing:
             yield f"{number.name} is missing", "its mean", change({positions[number.name][-1]: 1})
     for category in schema.categories:
-        (first, *others), (reference, *values) = positions[category.name], category.values
-        for position, value in zip(others, values, strict=True):
-            term = f"{category.name} = {value}" if value else f"{category.name} is missing"
-            yield term, reference, change({position: 1, first: -1})
+        pairs = list(zip(positions[category.name], category.values, strict=True))
+        first, reference = (None, "") if category.is_list else pairs.pop(0)
+        for position, value in pairs:
+            term = f"{category.name} {'has' if category.is_list else '='} {value}"
+            steps = {position: 1.0} | ({} if first is None else {first: -1.0})
+            yield term if value else f"{category.name} is missing", reference, change(steps)

@@ -32,7 +32,7 @@ class Terms:
     def __init__(self, learner: Learner) -> None:
         self.task, self.architecture = task, architecture = learner.task, learner.architecture
         positions = inputs_by_column(task.schema)
-        references = [positions[category.name][0] for category in task.schema.categories]
+        references = [positions[own.name][0] for own in task.schema.categories if not own.is_list]
         self.inputs = np.setdiff1d(np.arange(architecture.inputs), references)
         is_held = np.min(list(task.equations().values()), axis=0) < 0
         self.units = np.flatnonzero(~is_held)

@@ -1,17 +1,17 @@
 """Who is in the data: the flow of rows and a table of the columns, from the sites' summaries."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fedapp.runs.examination import Examination
 from fedapp.runs.run import Run
-from fedapp.tables.cells import key
 from fedapp.tables.classes import class_counts
-from fedapp.tables.merging import category_counts
+from fedapp.tables.merging import counts_by_value, value_counts
 from fedapp.tables.numbers import pooled_moments, stack_numbers
 from fedapp.tables.schema import Number, Schema
+from fedapp.tables.spellings import key, number_text
 from fedapp.tables.summary import Summaries
-from fedapp.tables.values import category_key, number_text
 
 MOST_COLUMNS, MOST_VALUES = 200, 5
 
@@ -80,20 +80,28 @@ def _cells(summaries: Summaries, schema: Schema) -> Iterator[tuple[str, Cell]]:
         return Cell(text if count else "-", 1 - count / rows)
 
     if schema.classes:
-        yield schema.label, Cell(_shares(schema.classes, class_counts(summaries)))
+        yield schema.label, Cell(_shares(counts_by_value(class_counts(summaries), schema.classes)))
     for number in (*filter(None, [schema.amount]), *schema.numbers[:MOST_COLUMNS]):
         yield number.name, of_number(number)
+    counted = {key(name): counts for name, (counts, _) in value_counts(summaries).items()}
     for category in schema.categories[:MOST_COLUMNS]:
-        counts = category_counts(summaries, category.name)
-        has_it = [
-            own for own in summaries.values() if key(category.name) in map(key, own.categories)
-        ]
-        missing = counts.pop("", 0) + rows - sum(own.rows for own in has_it)
-        yield category.name, Cell(_shares(category.values, counts), missing / rows)
+        name, values = key(category.name), ("", *filter(None, category.values))
+        counts = counts_by_value(counted.get(name, {}), values)
+        lacking = sum(
+            own.rows for own in summaries.values() if name not in map(key, own.categories)
+        )
+        missing = counts.pop("", 0) + lacking
+        yield (
+            category.name,
+            Cell(_shares(counts, (rows - missing) * category.is_list), missing / rows),
+        )
 
 
-def _shares(values: tuple[str, ...], counts: Mapping[str, int]) -> str:
-    known = {value: count for value in values if (count := counts.get(category_key(value)))}
-    commonest = sorted(known, key=lambda value: -known[value])[:MOST_VALUES]
-    shown = [f"{v} ({known[v] / sum(counts.values()):.1%})" for v in known if v in commonest]
-    return ", ".join(shown + [f"{len(known) - len(shown)} more"] * (len(known) > len(shown))) or "-"
+def _shares(counts: Counter[str | None], rows: int = 0) -> str:
+    """Of so many rows, or by default of all that are counted."""
+    shown = [
+        f"{value or 'other'} ({count / (rows or counts.total()):.1%})"
+        for value, count in counts.most_common(MOST_VALUES)
+    ]
+    rest = [f"{len(counts) - len(shown)} more"] if len(counts) > len(shown) else []
+    return ", ".join(shown + rest) or "-"

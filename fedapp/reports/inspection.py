@@ -4,12 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedapp.errors import listed
+from fedapp.errors import listed, printable
 from fedapp.reports.console import show_table
+from fedapp.settings import Reading
+from fedapp.tables.findings import far_values
+from fedapp.tables.reasons import EXPLANATIONS
 from fedapp.tables.summary import Summary
+from fedapp.tables.table import Table
 
 
-def show_summary(name: str, label: str, summary: Summary, min_count: int, unlabelled: int) -> None:
+def show_summary(name: str, reading: Reading, summary: Summary, table: Table) -> None:
+    label, min_count, unlabelled = reading.label, reading.min_count, table.unlabelled[""]
     print(
         f"{name}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
         f"and {summary.test_rows:,} test rows. Rows without a label: {unlabelled:,}."
@@ -19,6 +24,10 @@ def show_summary(name: str, label: str, summary: Summary, min_count: int, unlabe
         rows.insert(0, (label, "label", _counts(summary.classes)))
     print(f"The task is {summary.task}.")
     show_table(["column", "read as", "what leaves the site"], rows, left=3)
+    for note in (*table.notes, *far_values({name: summary})):
+        print(printable(note))
+    for column, reason in summary.reasons.items():
+        print("Column {!r} is left out, as {}. {}".format(column, *EXPLANATIONS[reason]))
     for column in summary.telltale:
         print(f"Column {column!r} all but gives away the label. Consider --drop.")
     print(
@@ -50,7 +59,7 @@ def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
         kind = "outcome, a number" if name == summary.amount else kind
         yield name, kind, text if count else "its name only: too few values"
     for name, counts in summary.categories.items():
-        yield name, "category", _counts(counts)
+        yield name, "list of options" if name in summary.lists else "category", _counts(counts)
     for name in summary.identifiers:
         yield name, "identifier or free text", "its name only"
     for name in summary.empty:

@@ -8,7 +8,7 @@ import jinja2
 from fedapp.reports.console import WAYS
 from fedapp.reports.figures import COLOURS, svg
 from fedapp.runs.progress import metric_name, metric_text
-from fedapp.tables.values import number_text
+from fedapp.tables.spellings import number_text
 from fedapp.version import __version__
 
 MODELS = {"federated": "the shared model", "adapted": "the adapted model", "alone": "its own model"}

@@ -13,7 +13,7 @@ from fedapp.runs.examination import Examination
 from fedapp.runs.metrics import Fields, examined
 from fedapp.runs.progress import metric_name
 from fedapp.runs.run import Run
-from fedapp.tables.values import category_key
+from fedapp.tables.merging import counts_by_value
 
 MOST_IMPORTANT = 15
 
@@ -94,16 +94,11 @@ def _learning_curves(run: Run) -> Iterator[Chart]:
 
 def _class_mix(run: Run) -> dict[str, list[tuple[int, str, float]]]:
     """For each site, its classes' positions in the schema, names and shares."""
-    position = {category_key(name): index for index, name in enumerate(run.schema.classes)}
-    return {
-        site: sorted(
-            (
-                position[category_key(name)],
-                name,
-                count / max(summary.rows, sum(summary.classes.values())),
-            )
-            for name, count in summary.classes.items()
-            if category_key(name) in position
-        )
-        for site, summary in run.summaries.items()
-    }
+    classes, mix = run.schema.classes, {}
+    for site, summary in run.summaries.items():
+        counts = counts_by_value(summary.classes, classes)
+        rows = max(summary.rows, counts.total())
+        mix[site] = [
+            (i, name, counts[name] / rows) for i, name in enumerate(classes) if counts[name]
+        ]
+    return mix

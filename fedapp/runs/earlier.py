@@ -13,7 +13,7 @@ from fedapp.runs import folder as run_folder
 from fedapp.runs import storing
 from fedapp.runs.storing import StoredModel
 from fedapp.settings import Holdout, Network, Reading, Settings, Training
-from fedapp.tables.cells import key
+from fedapp.tables.spellings import key
 
 OF_THE_ENCODING = ("bins", "classes", "horizon")
 

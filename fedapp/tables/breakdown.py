@@ -1,17 +1,18 @@
 """Subgroups of rows by one column, the same at all sites."""
 
+from collections import Counter
+
 import numpy as np
 from msgspec import Struct
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, suggestion
-from fedapp.tables.cells import key
 from fedapp.tables.encoding import recode
-from fedapp.tables.merging import category_counts, distinct_values, spelling_counts
+from fedapp.tables.merging import counts_by_value, distinct_values, value_counts
 from fedapp.tables.numbers import stack_numbers
+from fedapp.tables.spellings import key, number_text
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key, number_text
 
 MOST_VALUES = 12
 REST = "other or missing"
@@ -45,19 +46,25 @@ def breakdown_by(column: str, summaries: Summaries) -> Breakdown:
     column = offered[key(column)]
     names, sites = stack_numbers(summaries)
     if key(column) not in (keys := list(map(key, names))):
-        counts = category_counts(summaries, column)
-        common = [value for value, _ in counts.most_common() if value][:MOST_VALUES]
-        values = distinct_values(spelling_counts(summaries, column))
-        return Breakdown(column, tuple(value for value in values if category_key(value) in common))
-    means, sizes = (sites[part][keys.index(key(column))] for part in ("group_means", "group_sizes"))
-    points, sizes = means[sizes > 0], sizes[sizes > 0]
+        counted = {key(name): found for name, found in value_counts(summaries).items()}
+        counts, is_list = counted.get(key(column), (Counter(), False))
+        if is_list:
+            raise FedappError(f"A row may be in several groups of {column!r}. Change --by.")
+        values = tuple(filter(None, distinct_values(counts)))
+        sizes = counts_by_value(counts, values)
+        common = sorted(values, key=lambda value: -sizes[value])[:MOST_VALUES]
+        return Breakdown(column, tuple(value for value in values if value in common))
+    means, weights = (
+        sites[part][keys.index(key(column))] for part in ("group_means", "group_sizes")
+    )
+    points, weights = means[weights > 0], weights[weights > 0]
     is_date = any(key(column) in map(key, summary.dates) for summary in summaries.values())
     if len(distinct := np.unique(points)) < 2:
         raise FedappError(f"Column {column!r} has too few values to break down by. Change --by.")
     if len(distinct) == 2:
         both = tuple(number_text(value, is_date) for value in distinct)
         return Breakdown(column, both, (float(distinct.mean()),))
-    thirds = np.quantile(points, [1 / 3, 2 / 3], weights=sizes, method="inverted_cdf")
+    thirds = np.quantile(points, [1 / 3, 2 / 3], weights=weights, method="inverted_cdf")
     digits = int(1 - np.floor(np.log10(np.ptp(distinct))))
     edges = np.unique(np.round(np.minimum(thirds, distinct[-2]), 0 if is_date else digits))
     first, *others = (number_text(edge, is_date) for edge in edges)

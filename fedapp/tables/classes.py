@@ -6,26 +6,22 @@ from itertools import combinations
 
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.tables.limits import check_limit
-from fedapp.tables.merging import distinct_values, without_placeholders
+from fedapp.tables.merging import counts_by_value, distinct_values, unified
+from fedapp.tables.spellings import MAYBE_MISSING, category_key, is_yes_or_no
 from fedapp.tables.summary import Summaries
-from fedapp.tables.values import MAYBE_MISSING, category_key
 
 
 def agreed_classes(summaries: Summaries, label: str, declared: Sequence[str]) -> tuple[str, ...]:
-    counts: Counter[str] = Counter()
-    for summary in summaries.values():
-        counts.update(summary.classes)
-    counts = without_placeholders(counts)
+    counts = unified(class_counts(summaries))
     unsure = {name for name in counts if category_key(name) in ("", *MAYBE_MISSING)}
     are_numbers = len(counts.keys() - unsure) > 1 and _are_digits(counts.keys() - unsure)
     for name in unsure if are_numbers else {""}:
         del counts[name]
     classes = distinct_values(Counter(declared) if declared else counts)
-    named, wanted = ({category_key(name): name for name in names} for names in (counts, classes))
-    if (unseen := wanted.keys() - named) and (unused := named.keys() - wanted):
-        typo = wanted[min(unseen)]
-        hint = suggestion(typo, [named[name] for name in unused])
-        raise FedappError(f"No site reports the class {typo!r} of --classes. {hint}")
+    found = counts_by_value(counts, classes)
+    if found[None] and (unseen := [name for name in classes if not found[name]]):
+        hint = suggestion(unseen[0], [name for name in counts if name not in classes])
+        raise FedappError(f"No site reports the class {unseen[0]!r} of --classes. {hint}")
     if len(classes) < 2:
         raise FedappError(
             f"The label {label!r} needs two classes, but has only one class or none: "
@@ -37,12 +33,8 @@ def agreed_classes(summaries: Summaries, label: str, declared: Sequence[str]) ->
 
 
 def class_counts(summaries: Summaries) -> Counter[str]:
-    """Over all sites, by category key."""
-    counts: Counter[str] = Counter()
-    for summary in summaries.values():
-        for name, rows in summary.classes.items():
-            counts[category_key(name)] += rows
-    return counts
+    """Over all sites, by spelling."""
+    return sum((Counter(summary.classes) for summary in summaries.values()), Counter())
 
 
 def _are_digits(classes: Iterable[str]) -> bool:
@@ -56,7 +48,8 @@ def check_label_spellings(summaries: Summaries) -> None:
         for name, summary in reversed(list(summaries.items()))
         if summary.classes
     }
-
+    if is_yes_or_no(name for names in sites for name in names):
+        return
     for one, other in combinations(sites, 2):
         linked = any(third & one and third & other for third in sites)
         if not linked and (_are_digits(one) != _are_digits(other) or len(one) == len(other) > 1):

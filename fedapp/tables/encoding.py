@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fedapp.arrays import Array
-from fedapp.tables.cells import key
+from fedapp.tables.lists import each_option
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import key, position_of, positions_of
 from fedapp.tables.table import Table
-from fedapp.tables.values import MAYBE_MISSING, MISSING, category_key
 
 LARGEST = 1e6  # of a standardised number, so that float32 can hold it
 RAREST = 0.003
@@ -42,7 +42,11 @@ class Encoder:
         self.number_source = table[0].astype(np.intp)
         self.slope, self.intercept, self.low, self.high = table[1:].astype(np.float32, order="C")
         self.flagged = np.flatnonzero([number.has_missing for number in schema.numbers])
-        widths = [len(category.values) for category in schema.categories] + [1] * len(self.flagged)
+        # A category has one code. So has each option of a list, and each flag: 0 if it is set.
+        widths: list[int] = []
+        for own in schema.categories:
+            widths += [1] * len(own.values) if own.is_list else [len(own.values)]
+        self.first_flag, widths = len(widths), widths + [1] * len(self.flagged)
         self.code_source = np.repeat(np.arange(len(widths)), widths)
         self.code = np.array([code for width in widths for code in range(width)], np.int16)
         self.inputs = len(self.slope) + len(self.code)
@@ -59,11 +63,18 @@ class Encoder:
             block /= self.spread[targets, None]
             numbers[:, targets] = np.clip(block, -LARGEST, LARGEST, out=block).T
         texts = {key(name): text for name, text in table.texts.items()}
-        codes = np.empty((len(self.schema.categories) + len(self.flagged), len(rows)), np.int16)
-        for index, category in enumerate(self.schema.categories):
-            codes[index] = recode(texts.get(key(category.name)), rows, category.values)
-        for index, flagged in enumerate(self.flagged, len(self.schema.categories)):
-            codes[index] = ~np.isnan(numbers[:, flagged])
+        codes = np.ones((self.first_flag + len(self.flagged), len(rows)), np.int16)
+        index = 0
+        for category in self.schema.categories:
+            column = texts.get(key(category.name))
+            if category.is_list:
+                places, options = each_option(_or_empty(column, table.rows), rows)
+                found = recode(options, np.arange(len(places)), category.values)
+                codes[index + found[found >= 0], places[found >= 0]] = 0
+            else:
+                codes[index] = recode(column, rows, category.values)
+            index += len(category.values) if category.is_list else 1
+        codes[self.first_flag :] = ~np.isnan(numbers[:, self.flagged].T)
         np.copyto(numbers, 0, where=np.isnan(numbers))
         return Features(self, numbers, np.ascontiguousarray(codes.T))
 
@@ -125,12 +136,8 @@ def concatenate(parts: Sequence[Any]) -> Any:
     return np.concatenate([part[:] for part in parts])
 
 
-def positions_of(values: Sequence[str]) -> dict[str, int]:
-    """By category key. "None" or "-" means missing, unless it is a category of its own."""
-    position = {category_key(value): index for index, value in enumerate(values)}
-    return (
-        dict.fromkeys(map(category_key, MISSING + MAYBE_MISSING), position.get("", -1)) | position
-    )
+def _or_empty(column: pd.Categorical | None, rows: int) -> pd.Categorical:
+    return pd.Categorical([None] * rows) if column is None else column
 
 
 def recode(column: pd.Categorical | None, rows: Array, values: tuple[str, ...]) -> Array:
@@ -143,5 +150,5 @@ def recode(column: pd.Categorical | None, rows: Array, values: tuple[str, ...]) 
 
 @lru_cache(maxsize=1 << 12)
 def _translation(spellings: tuple[str, ...], values: tuple[str, ...]) -> Array:
-    position = positions_of(values)
-    return np.array([position.get(category_key(spelling), -1) for spelling in (*spellings, "")])
+    positions = positions_of(values)
+    return np.array([position_of(spelling, positions) for spelling in (*spellings, "")])

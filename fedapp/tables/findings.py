@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fedapp.errors import listed
-from fedapp.tables.cells import key
-from fedapp.tables.numbers import stack_numbers
+from fedapp.settings import Reading
+from fedapp.tables.merging import identifiers
+from fedapp.tables.numbers import are_far, stack_numbers
+from fedapp.tables.reasons import AS_EITHER, EXPLANATIONS
 from fedapp.tables.schema import Schema
-from fedapp.tables.summary import Summaries
-from fedapp.tables.values import category_key
+from fedapp.tables.spellings import NO, YES, category_key, key, number_text
+from fedapp.tables.summary import Summaries, Summary
 
 SUSPECT_RATIO = 2.0  # pounds to kilograms, 2.2, is the smallest common change of unit
 SUSPECT_ROWS = 20
@@ -23,6 +25,7 @@ def findings(summaries: Summaries, schema: Schema, are_virtual: bool) -> list[st
     if any(summary.noised for summary in summaries.values()):
         return []
     found = [*_telltale(summaries, are_virtual), *_unlabelled(summaries, are_virtual)]
+    found += folded(list(far_values(summaries)), "columns")
     if len(summaries) > 1 and not are_virtual:
         found += [*_one_site_only(summaries, schema), *folded(list(_units(summaries)), "columns")]
     return found
@@ -84,18 +87,58 @@ def _telltale(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
             )
 
 
-def left_out(summaries: Summaries, schema: Schema) -> Iterator[str]:
-    used, everyone = set(map(key, schema.kinds)), summaries.values()
-    hidden = {name for summary in everyone for name in summary.identifiers if key(name) not in used}
-    if hidden:
-        yield (
-            f"Left out as identifiers or free text: {_names(hidden)}. To use one, name it in "
-            "--categorical or --numeric. If one names persons with several rows, make it the "
-            "--id-column."
+def left_out(summaries: Summaries, schema: Schema, settings: Reading) -> Iterator[str]:
+    """Each column that is not in the schema though the user has not excluded it, by its reason."""
+    everyone, wanted = summaries.values(), set(map(key, settings.columns))
+    settled = set(map(key, (*schema.kinds, *settings.drop)))
+    reasons: dict[str, str] = {}
+    for summary in everyone:  # a later line overrules an earlier one
+        reasons = dict.fromkeys(summary.empty, "empty") | reasons
+        reasons |= _too_uniform(summary) | {n: r for n, r in reasons.items() if r == "rare"}
+    hidden = identifiers(summaries)
+    for summary in everyone:
+        reasons |= {n: summary.reasons.get(n, "") for n in summary.identifiers if key(n) in hidden}
+    by_reason = defaultdict(set)
+    for name, reason in reasons.items():
+        if key(name) not in settled and key(name) in (wanted or {key(name)}):
+            by_reason[reason].add(name)
+    for reason, names in by_reason.items():
+        why, remedy = EXPLANATIONS[reason]
+        yield f"Left out, as {why}: {_names(names)}. {remedy}"
+    for name in schema.kinds:
+        if sites := [site for site, own in summaries.items() if name in own.identifiers]:
+            yield (
+                f"Column {name!r} is missing at {listed(sites)}, where it looks like an "
+                f"identifier. {AS_EITHER}"
+            )
+
+
+def _too_uniform(summary: Summary) -> dict[str, str]:
+    """Why each of a site's columns would be left out, if it is."""
+    numbers = zip(summary.numbers.names, summary.numbers.count, strict=True)
+    reasons = {name: "constant" if count else "rare" for name, count in numbers}
+    for name, counts in summary.categories.items():
+        reasons[name] = (
+            "rare" if sum(counts.values()) <= summary.rows - 2 * summary.grain else "constant"
         )
-    offered = {name for s in everyone for name in s.columns}
-    if idle := {name for name in offered - hidden if key(name) not in used}:
-        yield f"Left out as empty, constant, too rare or not asked for: {_names(idle)}."
+    reasons.pop(summary.amount, None)
+    return dict.fromkeys(reasons, "noise") if summary.noised else reasons
+
+
+def far_values(summaries: Summaries) -> Iterator[str]:
+    names, stacked = stack_numbers(summaries)
+    dates = {key(name) for summary in summaries.values() for name in summary.dates}
+    for name, points, sizes in zip(
+        names, stacked["group_means"], stacked["group_sizes"], strict=True
+    ):
+        points, sizes = points[sizes > 0], sizes[sizes > 0]
+        if (is_far := are_far(points, sizes)).any():
+            farthest = points[np.abs(points - np.median(points[~is_far])).argmax()]
+            yield (
+                f"Column {name!r} has values near {number_text(farthest, key(name) in dates)}, far "
+                "from all others. If that means 'unknown', add "
+                f"--recode '{name}:VALUE=' or, for all columns, --missing VALUE."
+            )
 
 
 def _unlabelled(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
@@ -109,7 +152,7 @@ def gaps(summaries: Summaries, schema: Schema) -> Iterator[str]:
     lacking = defaultdict(list)
     for site, summary in summaries.items():
         numbers = zip(summary.numbers.names, summary.numbers.count, strict=True)
-        filled = {key(name) for name, count in numbers if count}
+        filled = {key(name) for name, count in numbers if count} | {*map(key, summary.identifiers)}
         filled |= {key(name) for name, counts in summary.categories.items() if counts.keys() - {""}}
         if absent := tuple(name for name in schema.kinds if key(name) not in filled):
             lacking[absent].append(site)
@@ -131,7 +174,7 @@ def _one_site_only(summaries: Summaries, schema: Schema) -> Iterator[str]:
                 holders[used[key(name)], category_key(value)].append((site, value))
     own = defaultdict(list)
     for (name, _), ((site, value), *others) in holders.items():
-        if not others:
+        if not others and category_key(value) not in (*YES, *NO):
             own[site].append(f"{name} = {value}")
     if len(own) > MOST_OF_A_KIND:
         where = listed(f"{value} at {site}" for site, values in own.items() for value in values)

@@ -1,18 +1,26 @@
 """From the sites' summaries to one schema, or to the reason why they have none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
 from fedapp.errors import FedappError, listed
-from fedapp.tables.cells import key
-from fedapp.tables.columns import Kind
 from fedapp.tables.limits import check_limit
 from fedapp.tables.numbers import merge_amount, merge_numbers
-from fedapp.tables.schema import Category, Schema
+from fedapp.tables.schema import Category, Kind, Schema
+from fedapp.tables.spellings import (
+    NO,
+    YES,
+    category_key,
+    is_yes_or_no,
+    key,
+    options_in,
+    placeholders,
+    position_of,
+    positions_of,
+)
 from fedapp.tables.summary import Summaries, Summary
-from fedapp.tables.values import category_key, placeholders
 
 KIND_NAMES = {"number": "numbers", "date": "dates", "category": "text"}
 
@@ -34,16 +42,10 @@ def merge(
     hidden = identifiers(summaries) | set(map(key, without)) | outcome
     hidden |= offered - set(map(key, only or offered))
     _check_kinds(summaries, hidden)
-    spellings: dict[str, str] = {}
-    values: dict[str, Counter[str]] = defaultdict(Counter)
-    for summary in summaries.values():
-        for name, counts in summary.categories.items():
-            values[spellings.setdefault(key(name), name)].update(counts)
     categories = [
-        Category(name, union)
-        for name in sorted(values, key=key)
-        if key(name) not in hidden
-        and len(union := distinct_values(without_placeholders(values[name]))) > 1
+        Category(name, values, is_list)
+        for name, (counts, is_list) in value_counts(summaries).items()
+        if key(name) not in hidden and len(values := distinct_values(counts)) > 1
     ]
     numbers = [
         number for number in merge_numbers(summaries, bins) if key(number.name) not in hidden
@@ -62,10 +64,13 @@ def merge(
 def for_a_linear_model(schema: Schema, summaries: Summaries) -> Schema:
     """One input for each number, and each category's commonest value first."""
 
+    counted = value_counts(summaries)
+
     def commonest_first(category: Category) -> Category:
-        counts = category_counts(summaries, category.name)
-        first = max(filter(None, category.values), key=lambda value: counts[category_key(value)])
-        return Category(category.name, (first, *(v for v in category.values if v != first)))
+        counts = counts_by_value(counted[category.name][0], category.values)
+        first = max(filter(None, category.values), key=lambda value: counts[value])
+        others = (value for value in category.values if value != first)
+        return structs.replace(category, values=(first, *others))
 
     return structs.replace(
         schema,
@@ -75,21 +80,27 @@ def for_a_linear_model(schema: Schema, summaries: Summaries) -> Schema:
     )
 
 
-def category_counts(summaries: Summaries, column: str) -> Counter[str]:
-    """Over all sites, by category key."""
-    counts: Counter[str] = Counter()
-    for spelling, count in spelling_counts(summaries, column).items():
-        counts[category_key(spelling)] += count
-    return counts
-
-
-def spelling_counts(summaries: Summaries, column: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def value_counts(summaries: Summaries) -> dict[str, tuple[Counter[str], bool]]:
+    """Each category's spellings over all sites, and whether any site has lists in it."""
+    lists = {key(name) for summary in summaries.values() for name in summary.lists}
+    names: dict[str, str] = {}
+    found: dict[str, Counter[str]] = defaultdict(Counter)
     for summary in summaries.values():
-        for name, own in summary.categories.items():
-            if key(name) == key(column):
-                counts.update(own)
-    return without_placeholders(counts)
+        for name, counts in summary.categories.items():
+            total = found[names.setdefault(key(name), name)]
+            for cell, count in counts.items():
+                total.update(
+                    dict.fromkeys(options_in(cell) if key(name) in lists else [cell], count)
+                )
+    return {name: (unified(found[name]), key(name) in lists) for name in sorted(found, key=key)}
+
+
+def counts_by_value(counts: Mapping[str, int], values: Sequence[str]) -> Counter[str | None]:
+    """Spellings' counts under the values that they are read as, or else under None."""
+    positions, known, merged = positions_of(values), (*values, None), Counter[str | None]()
+    for spelling, count in counts.items():
+        merged[known[position_of(spelling, positions)]] += count
+    return merged
 
 
 def identifiers(summaries: Summaries) -> set[str]:
@@ -101,12 +112,21 @@ def identifiers(summaries: Summaries) -> set[str]:
     return {name for name, count in votes.items() if count >= rows / 2}
 
 
-def without_placeholders(counts: Counter[str]) -> Counter[str]:
-    """Count "-" or "none" as missing where all sites' values together show that it is."""
-    missing = placeholders(set(map(category_key, counts)))
+def unified(counts: Counter[str]) -> Counter[str]:
+    """What only all sites' values together can show: that "-" or "none" is missing, and that TRUE
+    is the same as yes.
+
+    >>> dict(unified(Counter({"yes": 9, "no": 7, "TRUE": 2, "none": 1})))
+    {'yes': 11, 'no': 7, '': 1}
+    """
+    keys = set(map(category_key, counts))
+    meanings = dict.fromkeys(placeholders(keys), "")
+    for answer in (YES, NO) if is_yes_or_no(keys) else ():
+        commonest = next(text for text, _ in counts.most_common() if category_key(text) in answer)
+        meanings |= dict.fromkeys(answer, commonest)
     merged: Counter[str] = Counter()
     for spelling, count in counts.items():
-        merged["" if category_key(spelling) in missing else spelling] += count
+        merged[meanings.get(category_key(spelling), spelling)] += count
     return merged
 
 

@@ -1,20 +1,22 @@
 """Where new rows do not fit a stored model's schema: rows to score, or other sites' summaries."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed
-from fedapp.tables.cells import key
-from fedapp.tables.encoding import positions_of, recode
+from fedapp.tables.classes import class_counts
+from fedapp.tables.encoding import recode
 from fedapp.tables.findings import SUSPECT_ROWS, folded, has_other_unit
-from fedapp.tables.merging import column_kinds, spelling_counts
+from fedapp.tables.lists import each_option
+from fedapp.tables.merging import column_kinds, value_counts
 from fedapp.tables.numbers import stack_numbers
 from fedapp.tables.schema import Number, Schema
+from fedapp.tables.spellings import key, number_text, options_in, position_of, positions_of
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key, number_text
 
 FAR = 3.0  # standard deviations beyond the usual values
 SHIFTED = 3.0  # standard deviations between two means
@@ -34,7 +36,9 @@ def misfit_rows(table: Table, schema: Schema) -> list[str]:
         if _is_empty(len(values), table.rows, number.has_missing):
             empty.append(number.name)
     for category in schema.categories:
-        codes = recode(texts[key(category.name)], rows, ("", *filter(None, category.values)))
+        column = texts[key(category.name)]
+        column = each_option(column, rows)[1] if category.is_list else column
+        codes = recode(column, np.arange(len(column)), ("", *filter(None, category.values)))
         if _is_empty(int(np.count_nonzero(codes)), table.rows, "" in category.values):
             empty.append(category.name)
         if count := int((codes < 0).sum()):
@@ -92,16 +96,15 @@ def check_kinds(summaries: Summaries, schema: Schema) -> None:
 
 def misfit_sites(summaries: Summaries, schema: Schema) -> Iterator[str]:
     """For sites whose summaries had no part in the schema."""
-    known = {category_key(name) for name in schema.classes}
-    classes = {name: None for s in summaries.values() for name in s.classes}
-    if new := [name for name in classes if category_key(name) not in known]:
+    classes = positions_of(schema.classes)
+    if new := [name for name in class_counts(summaries) if position_of(name, classes) < 0]:
         yield f"The model has no class {listed(new)}, so those rows are left out."
-    values = [
-        f"{category.name} = {value}"
-        for category in schema.categories
-        for value in filter(None, spelling_counts(summaries, category.name))
-        if category_key(value) not in positions_of(category.values)
-    ]
+    counted, values = {key(name): own for name, (own, _) in value_counts(summaries).items()}, []
+    for category in schema.categories:
+        positions = positions_of(("", *category.values))
+        seen = list(counted.get(key(category.name), ()))
+        seen = sorted({*chain(*map(options_in, seen))}) if category.is_list else seen
+        values += [f"{category.name} = {v}" for v in seen if position_of(v, positions) < 0]
     if values:
         yield f"The model's encoding cannot express {listed(values)}. --recode can map such values."
     if not any(summary.noised for summary in summaries.values()):

@@ -8,6 +8,7 @@ import pandas as pd
 from fedapp.arrays import Array
 from fedapp.randomness import secret_generator
 from fedapp.tables.distributions import Numbers
+from fedapp.tables.lists import each_option
 from fedapp.tables.splits import Split
 from fedapp.tables.summary import GRID, PERIODS, WAVE_HEIGHT, NoisedNumbers, Summary
 from fedapp.tables.table import Table
@@ -27,8 +28,13 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
     noise = multiplier * math.sqrt(columns)
     threshold = 1 + noise * math.sqrt(2 * (log_odds + math.log(columns)))
 
-    def common(column: pd.Categorical) -> dict[str, int]:
-        codes, counts = np.unique(column.codes[rows], return_counts=True)
+    def common(column: pd.Categorical, is_list: bool = False) -> dict[str, int]:
+        chosen = rows
+        if is_list:  # a row counts for one of its options, drawn at random
+            places, column = each_option(column, rows)
+            sizes = np.bincount(places)
+            chosen = np.cumsum(sizes) - 1 - rng.integers(sizes)
+        codes, counts = np.unique(column.codes[chosen], return_counts=True)
         noised = counts + rng.normal(0, noise, len(counts))
         # Each spelling is counted by itself, as the most frequent one would tell something more.
         return {
@@ -58,7 +64,9 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
         classes={} if table.labels is None else common(table.labels),
         numbers=Numbers(table.number_names, zeros, zeros, zeros, zeros[:, None], zeros[:, None]),
         dates=sorted(table.dates),
-        categories={name: common(text) for name, text in table.texts.items()},
+        categories={name: common(text, name in table.lists) for name, text in table.texts.items()},
+        lists=sorted(table.lists),
+        reasons=table.identifiers,
         empty=list(table.empty),
         identifiers=list(table.identifiers),
         telltale=[],

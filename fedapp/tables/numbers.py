@@ -1,5 +1,6 @@
 """Each numeric column's scale and bins, merged from the sites' summaries."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -8,12 +9,13 @@ from msgspec import structs
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError
-from fedapp.tables.cells import key
 from fedapp.tables.distributions import MOST_GROUPS, Numbers
 from fedapp.tables.schema import Number
+from fedapp.tables.spellings import key
 from fedapp.tables.summary import GRID, PERIODS, WAVE_HEIGHT, Summaries, Summary
 
 FADED = 0.7
+NEAR, FAR, VERY_FAR = 2, 10, 1000  # times the width of a column's usual values
 
 
 def stack_numbers(summaries: Summaries) -> tuple[list[str], dict[str, Array]]:
@@ -49,7 +51,27 @@ def pooled_moments(sites: dict[str, Array]) -> tuple[Array, Array, Array]:
     return counts, means, variances
 
 
-def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
+def are_far(points: Array, weights: Array) -> Array:
+    """Which of a column's group means stand for a code such as -999999. They lie far off with
+    little on the way there, unlike a long tail, and are mostly one value, unlike a second peak.
+
+    >>> points = np.r_[-999, np.arange(20.0)]
+    >>> points[are_far(points, points != 0)].tolist(), are_far(3 ** points[1:], points[1:]).any()
+    ([-999.0], np.False_)
+    """
+    if len(distinct := np.unique(points)) < 3:
+        return np.zeros(len(points), bool)
+    ends = math.ceil(len(distinct) / 10)
+    low, middle, high = distinct[[ends, len(distinct) // 2, -1 - ends]]
+    widths = np.abs(points - middle) / (high - low or np.diff(distinct).min())
+    near, far, farthest = (weights[widths > w].sum() for w in (NEAR, FAR, 0.9 * widths.max()))
+    # A group that has both kinds of rows lies anywhere between them.
+    is_one_value = 2 * farthest >= far or widths.max() > VERY_FAR
+    is_apart: Array = (widths > NEAR) & (3 * (near - far) < far and is_one_value)
+    return is_apart
+
+
+def _exact_numbers(summaries: Summaries, bins: int, is_input: bool = True) -> Iterable[Number]:
     names, sites = stack_numbers(summaries)
     rows = sum(summary.rows for summary in summaries.values())
     dates = {key(name) for summary in summaries.values() for name in summary.dates}
@@ -62,6 +84,10 @@ def _exact_numbers(summaries: Summaries, bins: int) -> Iterable[Number]:
             continue
         sizes = sites["group_sizes"][index]
         points, weights = sites["group_means"][index][sizes > 0], sizes[sizes > 0]
+        if is_input and (is_far := are_far(points, weights)).any():  # they would set the scale
+            points, weights = points[~is_far], weights[~is_far]
+            mean = float(np.average(points, weights=weights))
+            spread = float(np.average(np.square(points - mean), weights=weights) ** 0.5)
         is_exactly_so = 0 < mean < 1 and abs(spread**2 - mean * (1 - mean)) < 1e-9
         if is_exactly_so or set(points) == {0, 1}:  # only zeros and ones
             mean = float(np.average(points, weights=weights))
@@ -114,7 +140,7 @@ def merge_amount(summaries: Summaries, name: str) -> Number | None:
     if not any(summary.noised for summary in own.values()):
         _, sites = stack_numbers(own)
         points, sizes = (sites[part].ravel() for part in ("group_means", "group_sizes"))
-        for number in _exact_numbers(own, 0):
+        for number in _exact_numbers(own, 0, is_input=False):
             levels = np.linspace(0, 1, MOST_GROUPS + 1)
             edges = np.quantile(
                 points[sizes > 0], levels, weights=sizes[sizes > 0], method="inverted_cdf"

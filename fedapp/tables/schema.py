@@ -1,9 +1,10 @@
 """The one encoding that all sites use."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from fedapp.tables.columns import Kind
-
+Kind = Literal["number", "date", "category", "identifier", "empty"]
 DEFAULT_TASK = "classification"  # what format 1 stored, without saying so
 
 
@@ -25,11 +26,12 @@ class Number(Struct, frozen=True, rename="kebab", omit_defaults=True):
         return len(self.edges) != 2
 
 
-class Category(Struct, frozen=True):
+class Category(Struct, frozen=True, rename="kebab", omit_defaults=True):
     """A column with one input for each value. The empty value stands for a missing one."""
 
     name: str
     values: tuple[str, ...]
+    is_list: bool = False  # a cell may have several of them
 
 
 class Hazards(Struct, frozen=True):
@@ -51,6 +53,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     hazards: Hazards | None = None
     positive: str = ""  # of two classes, the one to find; format 1 took the second
     threshold: float | None = None  # its probability from which it is predicted
+    is_threshold_automatic: bool = False
     is_linear: bool = False  # no number is clipped, and a category's first value is its reference
 
     @property

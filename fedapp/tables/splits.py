@@ -9,8 +9,8 @@ from fedapp.arrays import Array
 from fedapp.errors import FedappError
 from fedapp.randomness import generator
 from fedapp.settings import Holdout, Simulation
+from fedapp.tables.spellings import value_key
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,23 @@ class Split:
 
 
 def hold_out(table: Table, rows: Array, holdout: Holdout, site: str = "") -> Split:
-    """Draw test rows, then validation rows, blind to their content."""
+    """Draw test rows, then validation rows, blind to all but which are one person's, or copies."""
     if holdout.test_size >= max(1, len(rows)):
         raise FedappError(
             f"The test-size of {holdout.test_size:g} leaves none of {len(rows)} rows to train on."
         )
     tests = holdout.test_size * (len(rows) if holdout.test_size < 1 else 1)
     rank = generator(holdout.seed, "holdout", site).permutation(len(rows))
+    if table.originals is not None:
+        _, firsts, kinds = np.unique(table.originals[rows], return_index=True, return_inverse=True)
+        rank = rank[firsts][kinds]
+        rank[rank == rank.max()] = len(rows) - 1  # so that some row trains
     if table.persons is None:
         tests = min(round(tests), len(rows) - 1)
         held = min(tests + round(holdout.validation_size * (len(rows) - tests)), len(rows) - 1)
         return Split(rows[rank >= held], rows[(rank >= tests) & (rank < held)], rows[rank < tests])
     # A person's lot follows from the id and the seed, and so is the same at every site.
-    ids = np.array([category_key(name) for name in table.persons.categories], object)
+    ids = np.array([value_key(name) for name in table.persons.categories], object)
     lots = np.append(pd.util.hash_array(ids, hash_key=f"{holdout.seed:016}") / 2**64, np.nan)
     lot = lots[table.persons.codes[rows]] * len(rows)
     lot = np.where(np.isnan(lot), rank, lot)

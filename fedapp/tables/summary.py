@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from fedapp.arrays import Array
 from fedapp.tables.distributions import Numbers, describe, grain
+from fedapp.tables.lists import each_option
+from fedapp.tables.reasons import Reason
 from fedapp.tables.schema import DEFAULT_TASK
 from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
@@ -46,6 +48,8 @@ class Summary(Struct, frozen=True):
     amount: str = ""  # the outcome's column among the numbers, if it has one
     unnamed_rows: int = 0  # whose class is too rare here
     grain: int = 1  # the counts are rounded down to multiples of this
+    lists: list[str] = []  # categories whose counts are of options, several to a row
+    reasons: dict[str, Reason] = {}  # of the identifiers
 
     @property
     def columns(self) -> list[str]:
@@ -72,6 +76,14 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
     classes, unnamed = (
         ({}, 0) if table.labels is None else _frequent(table.labels, rows, persons, min_count)
     )
+
+    def counts(name: str) -> dict[str, int]:
+        if name not in table.lists:
+            return _frequent(table.texts[name], rows, persons, min_count)[0]
+        places, options = each_option(table.texts[name], rows)
+        owners = places if persons is None else persons[places]
+        return _frequent(options, np.arange(len(places)), owners, min_count)[0]
+
     return Summary(
         training_rows=len(split.training),
         validation_rows=len(split.validation),
@@ -80,9 +92,9 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
         classes=classes,
         numbers=describe(table, rows, persons, min_count),
         dates=sorted(table.dates),
-        categories={
-            name: _frequent(text, rows, persons, min_count)[0] for name, text in table.texts.items()
-        },
+        categories={name: counts(name) for name in table.texts},
+        lists=sorted(table.lists),
+        reasons=table.identifiers,
         empty=list(table.empty),
         identifiers=list(table.identifiers),
         telltale=telltale_columns(table, rows),

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedapp.arrays import Array
-from fedapp.tables.cells import key
-from fedapp.tables.values import category_key
+from fedapp.tables.reasons import Reason
+from fedapp.tables.spellings import key, value_key
 
 BLOCK_CELLS = 1 << 20
 
@@ -25,14 +25,17 @@ class Table:
     texts: dict[str, pd.Categorical] = field(default_factory=dict)
     dates: frozenset[str] = frozenset()
     empty: tuple[str, ...] = ()
-    identifiers: tuple[str, ...] = ()
+    lists: frozenset[str] = frozenset()  # texts whose cells list options
+    identifiers: dict[str, Reason] = field(default_factory=dict)
     headers: tuple[str, ...] = ()  # all that the file has
     task: str = ""
     labels: pd.Categorical | None = None  # if the outcome has classes
     amount: str = ""  # if it has a number, that column among the others; it is never an input
     unlabelled: dict[str, int] = field(default_factory=dict)  # rows, by site or else under ""
     persons: pd.Categorical | None = None
+    originals: Array | None = None  # of each row, where some are copies of others
     sites: pd.Categorical | None = None
+    notes: tuple[str, ...] = ()  # on how it was read, for whoever has the file
     aside: frozenset[str] = frozenset()  # keys of columns that only break the results down
 
     @property
@@ -55,7 +58,7 @@ class Table:
             digest.update(np.ascontiguousarray(row).data)
         for column in (*texts.values(), self.labels, self.persons, self.sites):
             if column is not None:
-                digest.update(repr([*map(category_key, column.categories)]).encode())
+                digest.update(repr([*map(value_key, column.categories)]).encode())
                 digest.update(np.ascontiguousarray(column.codes).data)
         return digest.digest()
 

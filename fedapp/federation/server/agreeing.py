@@ -21,10 +21,10 @@ from fedapp.privacy.accounting import whole_budget_noise
 from fedapp.runs.checkpoint import Checkpoint
 from fedapp.runs.earlier import EarlierRun
 from fedapp.settings import Holdout, Network, Privacy, Settings, Training
-from fedapp.tables.cells import key
 from fedapp.tables.classes import check_label_spellings
 from fedapp.tables.merging import for_a_linear_model, merge
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import key
 from fedapp.tables.summary import Summaries, Summary
 from fedapp.version import __version__
 

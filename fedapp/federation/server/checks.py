@@ -29,11 +29,10 @@ def check_introduction(introduction: Introduction, is_noised: bool) -> None:
     rows = (summary.validation_rows, summary.test_rows, summary.unlabelled_rows)
     require(0 < summary.training_rows <= LIMITS["rows"], "impossible row counts")
     require(all(0 <= count <= LIMITS["rows"] for count in rows), "impossible row counts")
-    for counts in (summary.classes, *summary.categories.values()):
+    for name, counts in (("", summary.classes), *summary.categories.items()):
         require(min(counts.values(), default=1) > 0, "impossible category counts")
-        require(
-            summary.noised or sum(counts.values()) <= summary.rows, "impossible category counts"
-        )
+        may_exceed = summary.noised or name in summary.lists
+        require(may_exceed or sum(counts.values()) <= summary.rows, "impossible category counts")
     columns, groups = (len(numbers.names),), numbers.group_sizes.shape
     require(
         numbers.count.shape == numbers.mean.shape == numbers.variance.shape == columns,

@@ -9,9 +9,9 @@ from fedapp.learning.recipe import FEWEST_VALIDATION_ROWS
 from fedapp.runs.earlier import OF_THE_ENCODING, EarlierRun
 from fedapp.settings import Settings
 from fedapp.tables.breakdown import breakdown_by
-from fedapp.tables.cells import key
 from fedapp.tables.misfit import check_kinds
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import key
 from fedapp.tables.summary import Summaries
 
 

@@ -16,6 +16,7 @@ from fedapp.learning.selection import Place, Selection, run_cycles
 from fedapp.learning.tasks.base import Sums, Tally
 from fedapp.runs.progress import Progress, Watcher, metric_name, metric_text
 from fedapp.settings import Settings
+from fedapp.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,20 @@ def fit(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Fitte
         selections = panel.adder.state.selections
     panel.adder.sites.begin(0)
     weights = _with_shares(panel, weights) if panel.blend.members else weights
-    if settings.chooses_threshold:
-        validation = validation_scores(panel, weights)
-        panel = panel.with_schema(panel.task.with_threshold(validation, settings.threshold))
+    schema = _with_rule(panel, settings, weights)
+    panel = panel if schema == panel.plan.schema else panel.with_schema(schema)
     return Fitted(panel, weights, selections, linear)
+
+
+def _with_rule(panel: Panel, settings: Settings, weights: Array) -> Schema:
+    task, summaries = panel.task, panel.adder.sites.summaries
+    if settings.chooses_threshold:
+        return task.with_threshold(validation_scores(panel, weights), settings.threshold)
+    is_open = not (settings.threshold or settings.dp_epsilon)
+    if not (is_open and task.doubts_its_rule({name: summaries[name] for name in panel.names})):
+        return task.schema
+    like = task.rule_sums(panel.no_outputs(weights))
+    return task.with_useful_rule(panel.total("expected", protocol.Expect(), weights, like).sums)
 
 
 def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Array:

@@ -20,7 +20,7 @@ def notes(sites: Sites, settings: Settings, plan: Plan, are_virtual: bool) -> It
         {} if settings.start_from else {n: everyone[n] for n in plan.training_sites}
     )
     if authors:
-        yield from findings.left_out(authors, schema)
+        yield from findings.left_out(authors, schema, settings)
         yield from task_of(schema).findings(authors)
     else:
         yield from findings.unused_columns(everyone, schema, settings.drop)

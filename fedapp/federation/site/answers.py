@@ -17,7 +17,7 @@ from fedapp.randomness import generator
 
 def own_sums(work: Work, weights: Array, request: protocol.Summed, secret: bytes) -> Sums:
     blend, task, test = work.opened.blend, work.task, work.scorable(work.test)
-    is_about_training = isinstance(request, protocol.Derive | protocol.Scatter)
+    is_about_training = isinstance(request, protocol.Derive | protocol.Expect | protocol.Scatter)
     if is_about_training and work.plan.greeting.privacy.dp_epsilon:
         raise RefusalError("Under differential privacy, it sends no exact sum of training rows.")
     match request:
@@ -40,6 +40,8 @@ def own_sums(work: Work, weights: Array, request: protocol.Summed, secret: bytes
             rows = work.scorable(work.validation)
             each = blend.each_output(weights, rows.inputs)
             exact = mixing_sums(task, each, rows.targets, blend.shares(weights))
+        case protocol.Expect():
+            exact = task.rule_sums(work.seen(weights)[0])
         case protocol.Scatter():
             exact = scatter_sums(task, *work.seen(weights))
         case protocol.Shuffle(share):

@@ -1,7 +1,7 @@
 """A site's table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ from fedapp.arrays import Array
 from fedapp.federation.protocol import Origin
 from fedapp.learning.tasks import read_outcome
 from fedapp.settings import Holdout, Reading
-from fedapp.tables.cells import Cells, read_cells
-from fedapp.tables.reading import labelled_table
+from fedapp.tables.reading.cells import Cells
+from fedapp.tables.reading.files import read_cells
+from fedapp.tables.reading.tables import labelled_table
 from fedapp.tables.splits import Split, hold_out, own_split
 from fedapp.tables.table import Table
 
@@ -26,15 +27,15 @@ class SiteData:
     table: Table
     rows: Array | None = None  # by default, all
     origin: Origin = "file"
-    share: Callable[[Holdout], Split] | None = None  # of one table that is split up
+    share: Callable[[Holdout, bool], Split] | None = None  # of one table that is split up
 
     def split(self, holdout: Holdout, by_name: bool = False) -> Split:
-        """Runs of format 1 drew a site's split by their seed and its name."""
+        """Runs of format 1 drew a site's split by their seed and its name, and ignored copies."""
         if self.share:
-            return self.share(holdout)
+            return self.share(holdout, by_name)
         rows = np.arange(self.table.rows) if self.rows is None else self.rows
         if by_name:
-            return hold_out(self.table, rows, holdout, self.name)
+            return hold_out(replace(self.table, originals=None), rows, holdout, self.name)
         return own_split(self.table, rows, holdout)
 
 

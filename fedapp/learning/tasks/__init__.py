@@ -7,7 +7,7 @@ from fedapp.learning.tasks.base import Task
 from fedapp.learning.tasks.classification import Classification
 from fedapp.learning.tasks.regression import Regression
 from fedapp.learning.tasks.survival import Survival
-from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
 
 # Where the settings name no task, the first that recognises the label is taken.

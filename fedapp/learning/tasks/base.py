@@ -18,7 +18,7 @@ from fedapp.errors import FedappError
 from fedapp.learning.boosting import Boosting
 from fedapp.learning.estimates import Estimate
 from fedapp.settings import Network, Settings
-from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
@@ -194,6 +194,16 @@ class Task(ABC):
 
     def with_threshold(self, validation: Scores, target: str) -> Schema:
         """The schema with a rule that meets a target, in a task that accepts the setting."""
+        return self.schema
+
+    def doubts_its_rule(self, summaries: Summaries) -> bool:
+        """Whether `rule_sums` should tell if the usual way to predict is of any use."""
+        return False
+
+    def rule_sums(self, outputs: "Tensor") -> Sums:
+        return {}
+
+    def with_useful_rule(self, sums: Sums) -> Schema:
         return self.schema
 
     @abstractmethod

@@ -27,23 +27,23 @@ from fedapp.learning.tasks.ranking import BINS
 from fedapp.settings import Network, Settings
 from fedapp.tables.classes import agreed_classes, class_counts
 from fedapp.tables.encoding import recode
-from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.merging import counts_by_value
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import category_key, position_of, positions_of
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
-from fedapp.tables.values import category_key
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FEWEST_STEPS = 7  # whole numbers with so many values may well be a quantity
 FEWEST_OF_A_CLASS = 10  # test rows; a rarer class would swing a mean over the classes
-HARDLY_ANY = 0.2  # of the cases
+HARDLY_ANY, RARE = 0.2, 0.2  # of the cases, and of the rows
 RISK_MEASURES = (
     "auc", "average-precision", "brier", "calibration-slope", "calibration-intercept",
     "sensitivity", "specificity", "ppv", "npv",
 )  # fmt: skip
-USE_A_THRESHOLD = "Train with --threshold, such as --threshold sensitivity=0.8."
 
 
 class Classification(Task):
@@ -72,8 +72,8 @@ class Classification(Task):
     def complete(cls, schema: Schema, summaries: Summaries, settings: Settings) -> Schema:
         refuse_settings(settings, schema.task, "horizon")
         classes = agreed_classes(summaries, schema.label, settings.classes)
-        counts = class_counts(summaries)
-        rarer = min(reversed(classes), key=lambda name: counts[category_key(name)])
+        counts = counts_by_value(class_counts(summaries), classes)
+        rarer = min(reversed(classes), key=lambda name: counts[name])
         return structs.replace(schema, classes=classes, positive=rarer * (len(classes) == 2))
 
     def with_rule(self, settings: Settings) -> Schema:
@@ -81,20 +81,23 @@ class Classification(Task):
             many = f"a label of {len(self.classes)} classes"
             refuse_settings(settings, many, "positive", "threshold")
             return self.schema
-        named = {category_key(name): name for name in self.classes}
-        positive = named.get(category_key(settings.positive or self.classes[self.positive]))
-        if not positive:
+        asked = settings.positive or self.classes[self.positive]
+        if (index := position_of(asked, positions_of(self.classes))) < 0:
             hint = suggestion(settings.positive, self.classes)
             raise FedappError(f"There is no class {settings.positive!r} for --positive. {hint}")
         measure, risk = parse_threshold(settings.threshold) if settings.threshold else ("", None)
-        return structs.replace(self.schema, positive=positive, threshold=None if measure else risk)
+        threshold = None if measure else risk
+        return structs.replace(
+            self.schema,
+            positive=self.classes[index],
+            threshold=threshold,
+            is_threshold_automatic=False,
+        )
 
     def findings(self, summaries: Summaries) -> Iterator[str]:
-        classes, counts = self.classes, class_counts(summaries)
-        known = set(map(category_key, classes))
+        classes = self.classes
         unnamed = {
-            site: summary.unnamed_rows
-            + sum(rows for name, rows in summary.classes.items() if category_key(name) not in known)
+            site: summary.unnamed_rows + counts_by_value(summary.classes, classes)[None]
             for site, summary in summaries.items()
         }
         if any(summary.noised for summary in summaries.values()):
@@ -107,9 +110,10 @@ class Classification(Task):
                 f"All rows of the classes {listed(classes)} are used, and no others. There may be "
                 f"others at {listed(sites)}: a class that is rare at a site is not named there."
             )
-        sizes = [counts[name] for name in known]
-        are_whole = all(name.lstrip("-").isdigit() for name in known)
-        if are_whole and len(known) >= FEWEST_STEPS and max(sizes) > 4 * min(sizes):
+        counts = counts_by_value(class_counts(summaries), classes)
+        sizes = [counts[name] for name in classes]
+        are_whole = all(category_key(name).lstrip("-").isdigit() for name in classes)
+        if are_whole and len(classes) >= FEWEST_STEPS and max(sizes) > 4 * min(sizes):
             yield (
                 f"The label has the whole numbers {classes[0]} to {classes[-1]}, which are taken "
                 "as unrelated classes. If it is a quantity, add --task regression."
@@ -146,7 +150,7 @@ class Classification(Task):
     def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         odds = np.exp(outputs - outputs.max(axis=0))
         chances = odds[self.ranked] / odds.sum(axis=0)
-        observed = targets.T == np.array(self.ranked)[:, None]
+        observed = np.array(self.ranked)[:, None] == targets.T
         return observed - chances, (chances * (1 - chances)).sum(axis=1)
 
     def equations(self) -> dict[str, Array]:
@@ -270,17 +274,34 @@ class Classification(Task):
         if sizes.min() < FEWEST_OF_A_CLASS:
             rarer = self.classes[sizes.argmin()]
             yield f"Only {sizes.min()} test rows are {rarer!r}, too few to rely on these figures."
+        yield from self._automatic_threshold()
         if found < HARDLY_ANY * cases and not self.schema.threshold:
             yield (
                 f"Predicting the likelier class finds only {found:,} of the {cases:,} rows of "
-                f"{self.classes[self.positive]!r}. Use the risks themselves, or a lower threshold. "
-                f"{USE_A_THRESHOLD}"
+                f"{self.classes[self.positive]!r}. Use the risks, or a lower --threshold."
             )
 
     def with_threshold(self, validation: Scores, target: str) -> Schema:
         cases = self._cases(validation) if validation.sums else None
         risk = cases.threshold_for(*parse_threshold(target)) if cases and cases.has_both else None
         return structs.replace(self.schema, threshold=risk)
+
+    def doubts_its_rule(self, summaries: Summaries) -> bool:
+        counts = counts_by_value(class_counts(summaries), self.classes)
+        return self.is_binary and counts[self.classes[self.positive]] < RARE * counts.total()
+
+    def rule_sums(self, outputs: "Tensor") -> Sums:
+        """The cases that the model expects, in all and where they are the likelier class."""
+        risks = outputs.softmax(0)[self.positive].numpy()
+        return {"cases": np.array([len(risks), risks.sum(), risks[risks > 0.5].sum()])}
+
+    def with_useful_rule(self, sums: Sums) -> Schema:
+        """Flagging risks above the mean weighs a missed share of the cases like one of the rest."""
+        rows, cases, found = sums["cases"].tolist()
+        if not (found < HARDLY_ANY * cases and cases < RARE * rows):
+            return self.schema
+        mean = float(f"{cases / rows:.2g}")
+        return structs.replace(self.schema, threshold=mean, is_threshold_automatic=True)
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
         if self.is_binary:
@@ -292,6 +313,7 @@ class Classification(Task):
         return {"prediction": leaning.argmax(0), "probabilities": outputs.mT.softmax(1)}
 
     def prediction_caveats(self, predictions: dict[str, Array]) -> Iterator[str]:
+        yield from self._automatic_threshold()
         if not self.is_binary or self.schema.threshold:
             return
         risks = predictions["probabilities"][:, self.positive]
@@ -301,7 +323,7 @@ class Classification(Task):
             yield (
                 f"About {risks.sum():,.0f} of these rows should be {name!r}, but that is the "
                 f"likelier class in only {len(flagged):,}. Use the column probability_{name}, or "
-                f"a lower threshold. {USE_A_THRESHOLD}"
+                "a lower --threshold."
             )
 
     def columns(self, predictions: dict[str, Array]) -> dict[str, Any]:
@@ -310,6 +332,14 @@ class Classification(Task):
             f"probability_{name}": column.astype(np.float32)
             for name, column in zip(classes, chances, strict=True)
         }
+
+    def _automatic_threshold(self) -> Iterator[str]:
+        if self.schema.is_threshold_automatic and (threshold := self.schema.threshold):
+            yield (
+                f"Predicting the likelier class would find almost no {self.schema.positive!r}. So "
+                f"that is predicted from the mean risk of {100 * threshold:.2g}% up. --threshold "
+                "sets another."
+            )
 
     def _predicted(self, outputs: Array) -> Array:
         predicted: Array = (outputs + self.leaning).argmax(axis=-2)

@@ -23,11 +23,11 @@ from fedapp.learning.tasks.base import (
     refuse_settings,
 )
 from fedapp.settings import Network, Settings
-from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Number, Schema
+from fedapp.tables.spellings import FEW
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
-from fedapp.tables.values import FEW
 
 if TYPE_CHECKING:
     from torch import Tensor

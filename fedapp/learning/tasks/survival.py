@@ -25,19 +25,19 @@ from fedapp.learning.tasks.base import (
     refuse_settings,
 )
 from fedapp.settings import Network, Settings
-from fedapp.tables.outcomes import Outcome, OutcomeColumns
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns
 from fedapp.tables.schema import Hazards, Schema
+from fedapp.tables.spellings import MAYBE_MISSING, NO, SIGNS, YES, category_key
 from fedapp.tables.summary import Summaries
 from fedapp.tables.table import Table
-from fedapp.tables.values import MAYBE_MISSING, SIGNS, category_key
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 STATES = ("censored", "event")
 SPELLINGS = (
-    {"0", "no", "n", "false", "censored", "alive", "living"},
-    {"1", "yes", "y", "true", "event", "dead", "died", "deceased", "death"},
+    {"0", *NO, "censored", "alive", "living"},
+    {"1", *YES, "event", "dead", "died", "deceased", "death"},
 )
 MOST_INTERVALS, EVENTS_AN_INTERVAL = 12, 25
 FINER = 3  # times as many for a linear model, which brings its coefficients close to Cox's

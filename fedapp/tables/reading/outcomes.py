@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, suggestion
-from fedapp.tables import values
-from fedapp.tables.cells import key
-from fedapp.tables.columns import ColumnReader
 from fedapp.tables.limits import check_limit
-from fedapp.tables.values import FEW
+from fedapp.tables.reading import numbers
+from fedapp.tables.reading.columns import ColumnReader
+from fedapp.tables.reading.text import matches, without
+from fedapp.tables.spellings import FEW, MAYBE_MISSING, category_key, key
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,18 @@ class OutcomeColumns:
         if self._is_named_categorical():
             return np.empty(0)
         cleaned = self.reader.clean(self.reading.label, pa.chunked_array([self.label.unique()]))
-        distinct = values.without(cleaned, values.MAYBE_MISSING).drop_null()
-        units = values.units(distinct) if len(distinct) > FEW else []
-        bare = values.bare(distinct, units[0] if len(units) == 1 else "")
-        for mark, form in values.NUMBER.items():
-            if pc.all(values.matches(bare, form)).as_py():
-                return np.unique(values.to_numbers(bare, mark))
+        distinct = without(cleaned, MAYBE_MISSING).drop_null()
+        units = numbers.units(distinct) if len(distinct) > FEW else []
+        bare = numbers.bare(distinct, units[0] if len(units) == 1 else "")
+        for mark, form in numbers.NUMBER.items():
+            if pc.all(matches(bare, form)).as_py():
+                return np.unique(numbers.to_numbers(bare, mark))
         return np.empty(0)
 
     def classes(self) -> pd.Categorical:
         labels = self.categories()
         if len(self.distinct_numbers()) > 1 and not self.reader.is_private:
-            unsure = [
-                n for n in labels.categories if values.category_key(n) in values.MAYBE_MISSING
-            ]
+            unsure = [n for n in labels.categories if category_key(n) in MAYBE_MISSING]
             labels = labels.remove_categories(unsure)
         count = len(labels.categories)
         if count > max(FEW, len(labels) / 2) and not self._is_named_categorical():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,16 @@ import pyarrow.compute as pc
 from fedapp.arrays import Array
 from fedapp.errors import FedappError, listed, suggestion
 from fedapp.settings import Reading
-from fedapp.tables import values
-from fedapp.tables.cells import Cells, distinct_names, key
-from fedapp.tables.columns import ColumnReader, Kind, Typed
+from fedapp.tables.copies import originals
 from fedapp.tables.limits import check_limit
-from fedapp.tables.outcomes import Outcome, OutcomeColumns, ReadOutcome
+from fedapp.tables.reading.cells import Cells
+from fedapp.tables.reading.columns import ColumnReader, Typed
+from fedapp.tables.reading.identifiers import numbers_persons
+from fedapp.tables.reading.layout import distinct_names
+from fedapp.tables.reading.outcomes import Outcome, OutcomeColumns, ReadOutcome
+from fedapp.tables.reading.text import to_categories
+from fedapp.tables.schema import Kind
+from fedapp.tables.spellings import FEW, key, options_in
 from fedapp.tables.table import Table
 
 LONG = 100_000
@@ -73,7 +79,7 @@ def labelled_table(
     reader.required |= {key(name): kind for name, kind in kinds.items()}
 
     def names(column: str, setting: str) -> pd.Categorical:
-        return values.to_categories(reader.clean(column, columns.get(column, setting)))
+        return to_categories(reader.clean(column, columns.get(column, setting)))
 
     columns.keep_rows(columns.filled())
     outcome = read_outcome(OutcomeColumns(columns.get(reading.label, "--label"), reader))
@@ -89,11 +95,19 @@ def labelled_table(
                 f"them a site with --recode '{site_column}:=other'."
             )
     columns.keep_rows(pa.chunked_array([labelled]))
-    persons = names(reading.id_column, "--id-column") if reading.id_column else None
-    unused = {key(name) for name in (reading.label, reading.id_column, site_column, *reading.drop)}
+    keeps_together = reading.together and not is_private  # whose split must be blind to the rows
+    id_column, notes = reading.id_column, list(cells.notes)
+    if keeps_together and not id_column and (id_column := _repeating_persons(columns, reader)):
+        notes.append(
+            f"In {cells.source}, {id_column!r} seems to number persons who have several rows. It "
+            "is no predictor, and keeps each one's rows on one side of the splits. If that is "
+            "wrong, name it in --categorical or --numeric."
+        )
+    persons = names(id_column, "--id-column") if id_column else None
+    unused = {key(name) for name in (reading.label, id_column, site_column, *reading.drop)}
     wanted = (set(map(key, reading.columns)) or columns.cells.keys()) - unused
     wanted |= {key(outcome.amount)}
-    aside = frozenset(map(key, also)) - wanted - {key(reading.id_column)}
+    aside = frozenset(map(key, also)) - wanted - {key(id_column)}
     columns.cells = {name: cells for name, cells in columns.cells.items() if name in wanted | aside}
     table = replace(
         _features(columns, reader),
@@ -106,13 +120,46 @@ def labelled_table(
         sites=sites,
         aside=aside,
     )
+    table = replace(table, notes=(*notes, *_lost_dates(table, cells.source)))
     if table.amount and (least := table.amounts.min()) < outcome.least_amount:
         raise FedappError(
             f"Column {table.amount!r} of {cells.source} has {least:g}, but cannot be below "
             f"{outcome.least_amount:g}. Mend the file or, if that means 'unknown', add "
             f"--recode '{table.amount}:{least:g}='."
         )
-    return table
+    return _with_copies(table, cells.source) if keeps_together and persons is None else table
+
+
+def _repeating_persons(columns: Columns, reader: ColumnReader) -> str:
+    """The first column that numbers persons of whom some have several rows, if there is one."""
+    reading = reader.reading
+    predictors = {*reader.forced, *reader.required, key(reading.label)}
+    for column, name in columns.names.items():
+        if numbers_persons(name) and column not in predictors:
+            ids = reader.clean(name, columns.cells[column]).drop_null()
+            if FEW < len(ids.unique()) < len(ids):
+                return name
+    return ""
+
+
+def _lost_dates(table: Table, source: str) -> Iterator[str]:
+    """A spreadsheet's day numbers from 1982 to 2050. They predict as the dates would."""
+    for name, values in zip(table.number_names, table.numbers, strict=True):
+        known = (part[~np.isnan(part)] for part in (values[:FEW], values))  # the first is quick
+        if name not in table.dates and all(
+            len(v) > 9 and abs(v - 42_500).max() < 12_500 for v in known
+        ):
+            yield f"In {source}, {name!r} is read as numbers. If it holds dates, format it as dates."
+
+
+def _with_copies(table: Table, source: str) -> Table:
+    if (found := originals(table)) is None:
+        return table
+    copies = int((found != np.arange(table.rows)).sum())
+    note = f"In {source}, {copies:,} rows repeat another. Each stays on its side of the splits."
+    return replace(
+        table, originals=found, notes=table.notes + (note,) * (copies > table.rows / 100)
+    )
 
 
 def _labelled(outcome: Outcome, columns: Columns, reader: ColumnReader) -> Array:
@@ -159,7 +206,8 @@ def unlabelled_table(
     kept = columns.get(carried, "--id-column") if carried else None
     known = {key(name): kind for name, kind in kinds.items()}
     columns.cells = {name: columns.cells[name] for name in known}
-    return _features(columns, ColumnReader(cells, reading, known)), kept
+    table = _features(columns, ColumnReader(cells, reading, known))
+    return replace(table, notes=tuple(cells.notes)), kept
 
 
 def _typed(columns: Columns, reader: ColumnReader) -> Iterator[tuple[str, Typed]]:
@@ -179,32 +227,27 @@ def _typed(columns: Columns, reader: ColumnReader) -> Iterator[tuple[str, Typed]
 def _features(columns: Columns, reader: ColumnReader) -> Table:
     numbers = np.empty((len(columns.cells), columns.rows))  # rows never written cost no memory
     number_names: list[str] = []
-    texts, undecided, kinds = {}, {}, {}
+    found: dict[str, Typed] = {}
     for name, typed in _typed(columns, reader):
-        kinds[name] = typed.kind
-        if typed.categories is not None:
-            texts[name] = typed.categories
-            where, remedy = f"Column {name!r} of {columns.source}", "Leave it out with --drop."
-            if not reader.known:
-                check_limit("categories", len(typed.categories.categories), where, remedy)
-        elif typed.kind in ("number", "date"):
-            if typed.numbers is None:
-                undecided[len(number_names)] = typed.undecided
-            else:
-                numbers[len(number_names)] = typed.numbers
+        if typed.kind in ("number", "date"):
+            numbers[len(number_names)] = np.nan if typed.numbers is None else typed.numbers
             number_names.append(name)
-    for position, text in undecided.items():
-        numbers[position] = reader.settle(number_names[position], text)
-
-    def having(kind: Kind) -> tuple[str, ...]:
-        return tuple(name for name in kinds if kinds[name] == kind)
-
+        elif typed.categories is not None and not reader.known:
+            values = typed.categories.categories
+            count = len({*chain(*map(options_in, values))} if typed.is_list else values)
+            check_limit("categories", count, reader.where(name), "Leave it out with --drop.")
+        found[name] = replace(typed, numbers=None)
+    for position, name in enumerate(number_names):
+        if (undecided := found[name].undecided) is not None:
+            numbers[position] = reader.marks.settle(reader.where(name), undecided)
+    empty = (name for name, typed in found.items() if typed.kind == "empty")
     return Table(
         columns.rows,
         number_names,
         numbers[: len(number_names)],
-        texts,
-        dates=frozenset(having("date")),
-        empty=tuple(name for name in having("empty") if not name.startswith("unnamed: ")),
-        identifiers=having("identifier"),
+        {name: typed.categories for name, typed in found.items() if typed.categories is not None},
+        dates=frozenset(name for name, typed in found.items() if typed.kind == "date"),
+        lists=frozenset(name for name, typed in found.items() if typed.is_list),
+        empty=tuple(name for name in empty if not name.startswith("unnamed: ")),
+        identifiers={name: typed.reason for name, typed in found.items() if typed.reason},
     )
