@@ -5,9 +5,10 @@ from fedapp.deployment.site import open_data
 from fedapp.engines.local import LocalLink
 from fedapp.federation.link import Absence
 from fedapp.federation.server.sites import Sites
-from fedapp.federation.server.steps import federate
+from fedapp.federation.server.steps import evaluate, federate
 from fedapp.learning.cores import computing
 from fedapp.runs.checkpoint import Checkpoints
+from fedapp.runs.earlier import handed_down
 from fedapp.settings import SiteSettings
 from tests.helpers import QUICK, settings_of
 
@@ -46,9 +47,18 @@ class Guarded:
         return GuardedClient(data, self.settings, self.folder(index))
 
     def train(self, is_lost=lambda *_: False, checkpoint=None, **options):
-        clients = {node: self.client(node - 1) for node in range(1, len(self.paths) + 1)}
-        self.wire, settings = Wire(clients, is_lost), settings_of(**QUICK | options)
-        names = {node: client.name for node, client in clients.items()}
-        sites = Sites(self.wire, names, are_simulated=False, quorum=settings.quorum)
+        settings = settings_of(**QUICK | options)
         with computing():
+            sites = self.connect(settings, is_lost)
             return federate(sites, settings, lambda _: None, Checkpoints(checkpoint))
+
+    def evaluate(self, folder, **options):
+        settings = handed_down(settings_of(start_from=folder, **options))
+        with computing():
+            return evaluate(self.connect(settings, lambda *_: False), settings, lambda _: None)
+
+    def connect(self, settings, is_lost):
+        clients = {node: self.client(node - 1) for node in range(1, len(self.paths) + 1)}
+        self.wire = Wire(clients, is_lost)
+        names = {node: client.name for node, client in clients.items()}
+        return Sites(self.wire, names, are_simulated=False, quorum=settings.quorum)

@@ -1,11 +1,14 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from fedapp.reports.console import TimeLeft
+from fedapp.runs.progress import Progress
 from tests.helpers import ROOT, metrics_of, patients, weights_of
 
 QUICK = ("--label", "outcome", "--cycles", 5, "--no-blend")
@@ -110,3 +113,10 @@ def test_run_sim_is_simulate_and_help_needs_no_heavy_import():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "usage: fedapp simulate" in done.stdout
     assert not any(name in done.stderr for name in ("torch", "pandas", "flwr", "numpy"))
+
+
+def test_the_time_left_counts_the_baselines_in():
+    column = TimeLeft()
+    for cycle, now in ((1, 100), (11, 130)):
+        column.note(Progress("", cycle, 41, baselines=2), now)
+    assert str(column.render(SimpleNamespace(get_time=lambda: 136))) == "about 5:30 left"

@@ -240,3 +240,21 @@ def test_a_private_run_has_one_noised_score_from_a_held_out_site(tmp_path, seede
     assert not finished.offsets
     with pytest.raises(FedappError, match="whole epsilon again"):
         run(**options, **TASKS["classification"], hold_out_each=True)
+
+
+@pytest.mark.slow
+def test_evaluating_at_real_sites_keeps_to_their_terms(cli, site_files):
+    cli("simulate", *site_files, *QUICK, "--out", "a")
+    sites = Guarded(site_files, max_epsilon=5)
+    with pytest.raises(FedappError, match="requires --dp-epsilon"):
+        sites.evaluate("a")
+    assert sites.evaluate("a", dp_epsilon=4).examination.overall.federated.rows == 30 + 40 + 50
+    assert sites.client().ledger.spent() == 4
+
+    two = Guarded(site_files[:2])
+    assert not two.evaluate("a").examination.scores["federated"].sums
+    assert Guarded(site_files[:2], allow_single_updates=True).evaluate("a").examination.importance
+    text = pd.read_csv(site_files[0]).assign(age=lambda frame: np.where(frame.age > 50, "old", "x"))
+    text.to_csv(site_files[0], index=False)
+    with pytest.raises(FedappError, match="'age' as a number, but graz reads a category"):
+        two.evaluate("a")

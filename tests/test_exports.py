@@ -193,7 +193,7 @@ def test_an_odd_row_of_data_is_no_total_and_no_description(tmp_path, content):
 
 
 def test_a_whole_column_of_day_numbers_is_named():
-    assert "format it as dates" in column("x", range(44000, 44100)).notes[0]
+    assert "If they are dates" in column("x", range(44000, 44100)).notes[0]
     assert not column("x", range(20000, 90000, 700)).notes
 
 

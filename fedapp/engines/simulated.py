@@ -109,9 +109,10 @@ def load_tables(
 ) -> dict[str, Table]:
     """By default, what `data` names: each file under its stem, or the named dataset."""
     reading, stored = settings.part(Reading), None
-    if settings.data[0] in DATASETS and not reading.task:  # whole numbers there are classes
-        label = DATASETS[settings.data[0]].label
-        reading = replace(reading, categorical=(*reading.categorical, label))
+    if dataset := DATASETS.get(settings.data[0]):
+        # Whole numbers there are classes, and test rows are drawn at random as in the paper.
+        classes = () if reading.task else (dataset.label,)
+        reading = replace(reading, categorical=(*reading.categorical, *classes), together=False)
     if settings.start_from:
         stored = storing.load(Path(settings.start_from))
     tables = {

@@ -25,6 +25,22 @@ class Rows:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def picked(self, rows: Array) -> "Rows":
+        """Some of them, without a copy of their inputs."""
+        return Rows(_Picked(self.inputs, rows), self.targets[rows])
+
+
+@dataclass(frozen=True)
+class _Picked:
+    inputs: Inputs
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Array | slice, /) -> Array:
+        return self.inputs[self.rows[rows]]
+
 
 def chunks(count: int, cells_each: int) -> Sequence[slice]:
     step = max(1, CHUNK_CELLS // cells_each)

@@ -8,6 +8,7 @@ from typing import Any
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from fedapp.errors import listed, printable
 from fedapp.runs.folder import COEFFICIENTS, MODEL, REPORT
@@ -30,6 +31,25 @@ def console(*, stderr: bool = False) -> Console:
     return screen
 
 
+class TimeLeft(progress.ProgressColumn):
+    """By the pace of the cycles so far. It counts on through the baselines, which say nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first, self.end = (0, 0.0), 0.0  # the first step seen and its time; the likely end
+
+    def note(self, step: Progress, now: float) -> None:
+        if not 0 < self.first[0] < step.cycle:
+            self.first, self.end = (step.cycle, now), 0.0
+            return
+        pace = (now - self.first[1]) / (step.cycle - self.first[0])
+        self.end = now + pace * (step.cycles * (1 + step.baselines) - step.cycle)
+
+    def render(self, task: progress.Task) -> Text:
+        seconds = round(self.end - task.get_time())
+        return Text(f"about {seconds // 60}:{seconds % 60:02} left" if seconds > 0 else "")
+
+
 @contextmanager
 def progress_bar() -> Iterator[Watcher]:
     screen = console(stderr=True)
@@ -37,6 +57,7 @@ def progress_bar() -> Iterator[Watcher]:
         progress.SpinnerColumn(),
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
+        time_left := TimeLeft(),
         progress.TextColumn("{task.description}", markup=False),
     )
     with progress.Progress(
@@ -50,7 +71,8 @@ def progress_bar() -> Iterator[Watcher]:
             if not step.is_notice:
                 bar.update(task, description=step.text)
             if step.cycles:
-                bar.update(task, completed=step.cycle, total=step.cycles)
+                bar.update(task, completed=step.cycle, total=step.cycles * (1 + step.baselines))
+                time_left.note(step, bar.get_time())
 
         yield watch
 

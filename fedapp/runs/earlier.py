@@ -111,7 +111,8 @@ class EarlierRun:
         stored = self.model.settings
         before = stored.seed if self.was_split_up else stored.split_seed
         now = settings.seed if site.origin == "partition" else settings.split_seed
-        return (before, stored.test_size) == (now, settings.test_size)
+        rules = ((own.test_size, own.together) for own in (stored, settings))
+        return before == now and len(set(rules)) == 1
 
 
 def earlier_run(folder: str) -> EarlierRun:

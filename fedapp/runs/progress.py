@@ -18,7 +18,8 @@ class Progress(Struct, frozen=True):
     cycle: int = 0
     cycles: int = 0
     is_notice: bool = False  # it stays on the screen
-    is_detail: bool = False
+    is_detail: bool = False  # a log can do without it
+    baselines: int = 0  # that follow the cycles, and take about as long each
 
     def is_minor(self) -> bool:
         """Whether a log can do without it, and so get some ten lines of cycles."""

@@ -227,8 +227,7 @@ def settings_for(values: Mapping[str, Any]) -> Settings:
     settings = Settings.parse(values)
     if len(settings.data) == 1 and (dataset := DATASETS.get(settings.data[0])):
         given = {name: value for name, value in values.items() if value not in ("", None)}
-        # The paper draws its test rows at random, whether or not two rows are equal.
-        task = {"label": dataset.label, "together": False, **dataset.task}
+        task = {"label": dataset.label, **dataset.task}
         if settings.dp_epsilon and "label" not in given:  # noise would hide the rarer classes
             task["classes"] = dataset.classes
         settings = Settings.parse(task | given)

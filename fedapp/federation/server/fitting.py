@@ -56,6 +56,8 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
     """Each network's weights from its best cycle."""
     blend, recipe, selections = panel.blend, panel.plan.recipe, panel.adder.state.selections
     cycles = Cycles(panel, settings, start)
+    has_baselines = settings.baselines and not settings.hides("scores")
+    baselines = has_baselines * (1 + panel.adder.sites.are_simulated)
 
     def advance(places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
         weights, scores = cycles.advance(tuple(network for _, network in places))
@@ -66,7 +68,7 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
         if best.rows:
             name, value = next(iter(blend.task.tally_metrics(best).items()))
             text += f", validation {metric_name(name)} {metric_text(name, value)}"
-        watch(Progress(text, cycle, recipe.cycles))
+        watch(Progress(text, cycle, recipe.cycles, baselines=baselines))
 
     run_cycles(advance, [selections], [recipe])
     return np.concatenate([own.weights for own in selections])

@@ -58,6 +58,6 @@ def leave_out_each(adder: Adder, settings: Settings, watch: Watcher) -> dict[str
 
 def _within(text: str, watch: Watcher) -> Watcher:
     def show(step: Progress) -> None:
-        watch(structs.replace(step, text=f"{text}: {step.text}", is_detail=True))
+        watch(Progress(f"{text}: {step.text}", is_detail=True))
 
     return show

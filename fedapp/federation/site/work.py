@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Self
 
@@ -32,6 +33,7 @@ from fedapp.tables.table import Table
 
 # Inputs that fit in this many bytes are expanded once, and larger ones as they are used.
 EXPANDED_BYTES = 256 << 20
+ENOUGH_ROWS = 20_000  # at one site, for its offset
 
 
 class _Packed(Struct):
@@ -150,21 +152,25 @@ class Work:
 
     def outputs(self, weights: Array, rows: Rows) -> Tensor:
         """A finished model's. The last of each part is kept, as several messages ask about it."""
-        if not any(rows is part for part in (self.training, self.validation, self.test)):
+        if not any(rows is part for part in (*self._sample, self.validation, self.test)):
             return self.opened.blend.outputs(weights, rows.inputs)
         known = self._outputs.get(id(rows))
         if not (known and np.array_equal(known[0], weights)):
-            known = self._outputs[id(rows)] = (
-                weights,
-                self.opened.blend.outputs(weights, rows.inputs),
-            )
+            known = weights, self.opened.blend.outputs(weights, rows.inputs)
+            self._outputs[id(rows)] = known
         return known[1]
 
     def seen(self, weights: Array) -> tuple[Tensor, Array]:
-        """The outputs and targets of all but the test rows."""
-        parts = self.training, self.validation
-        outputs = torch.cat([self.outputs(weights, rows) for rows in parts], 1)
-        return outputs, np.concatenate([rows.targets for rows in parts])
+        """The outputs and targets of the training and validation rows, or of enough of them."""
+        outputs = torch.cat([self.outputs(weights, rows) for rows in self._sample], 1)
+        return outputs, np.concatenate([rows.targets for rows in self._sample])
+
+    @cached_property
+    def _sample(self) -> list[Rows]:
+        parts, rng = (self.training, self.validation), generator(0, "sample")
+        share = min(ENOUGH_ROWS / max(sum(map(len, parts)), 1), 1)
+        drawn = (np.flatnonzero(rng.random(len(rows)) < share) for rows in parts)
+        return list(map(Rows.picked, parts, drawn))
 
     def offset(self, weights: Array, prior: float) -> Array:
         return own_offset(self.task, *self.seen(weights), prior)
@@ -194,8 +200,11 @@ class Work:
         members, others = matched(task.strata(both[0].targets), task.strata(both[1].targets), rng)
         if not greeting.privacy.audit or len(members) < min_count:
             return NO_AUDIT
-        losses = [task.row_losses(self.outputs(weights, rows), rows.targets) for rows in both]
-        return audit_sums(losses[0][members], losses[1][others])
+        trained = self.training.picked(members)
+        losses = [
+            task.row_losses(self.outputs(weights, r), r.targets) for r in (trained, self.test)
+        ]
+        return audit_sums(losses[0], losses[1][others])
 
 
 def train_own_models(sites: Sequence[Work], request: Training) -> None:

@@ -149,7 +149,7 @@ def _lost_dates(table: Table, source: str) -> Iterator[str]:
         if name not in table.dates and all(
             len(v) > 9 and abs(v - 42_500).max() < 12_500 for v in known
         ):
-            yield f"In {source}, {name!r} is read as numbers. If it holds dates, format it as dates."
+            yield f"In {source}, {name!r} is read as numbers. If they are dates, format it so."
 
 
 def _with_copies(table: Table, source: str) -> Table:
