@@ -258,3 +258,12 @@ def test_evaluating_at_real_sites_keeps_to_their_terms(cli, site_files):
     text.to_csv(site_files[0], index=False)
     with pytest.raises(FedappError, match="'age' as a number, but graz reads a category"):
         two.evaluate("a")
+
+
+def test_times_in_another_unit_and_a_horizon_past_them_are_named(cli):
+    frame = with_outcomes(patients(400))
+    frame.to_csv("days.csv", index=False)
+    frame.assign(days=frame.days / 365).to_csv("years.csv", index=False)
+    options = *flags(TASKS["survival"]), "--hidden", "none", "--horizon", "100,5000"
+    assert "followed beyond 5000" in cli("simulate", "days.csv", *options, "--out", "a")
+    assert "'days' averages" in cli("evaluate", "a", "years.csv", "--out", "b")

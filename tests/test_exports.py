@@ -79,6 +79,14 @@ def half_swapped(_, day):
     return date(day.year, day.day, day.month) if day.day <= 12 else f"{day:%d/%m/%Y}"
 
 
+def with_subtotals(form, end=""):
+    groups = (
+        rows.to_csv(index=False, header=False) + f"{form.format(name)},7,7,,,,{len(rows)}\n"
+        for name, rows in CLEAN.groupby("smoker")
+    )
+    return text(f"{HEADER}\n{''.join(groups)}{end}")
+
+
 NO_SMOKERS = int((CLEAN.smoker == "no").sum())
 SUMS = CLEAN.age.sum(), round(CLEAN.cost.sum(), 2)
 CODEBOOK = [["column", "meaning"], *([name, "see the protocol"] for name in NAMES)]
@@ -109,6 +117,9 @@ FORMS = {
     "read-me.xlsx": workbook(NAMES, sheets=[[["Exported in March."]], CODEBOOK]),
     "totals.xlsx": workbook(NAMES, rows=[*ROWS, [], ["Total", *SUMS, None, None, None, 120]]),
     "sums.csv": text(f"{TEXT},{SUMS[0]},{SUMS[1]},,,,120\n"),
+    "subtotals.csv": with_subtotals("{} Total", ",,,,,,\nGrand Total,7,7,,,,120\n"),
+    "subtotal.csv": with_subtotals("Subtotal"),
+    "compact-dates.csv": dated("%Y%m%d"),
     "units.csv": text(f"{HEADER}\n,years,EUR,kg,,,\n{BODY}"),
     "one-unit.csv": text(f"{HEADER}\n,-,$,-,,,\n{BODY}"),
     "fixed-width.csv": text(TEXT.replace("Ost", "Ost\0")),
@@ -215,6 +226,12 @@ def column(header, cells, rows=200):
         ([time(8, 15), time(23, 0)], [8.25, 23]),
         (["30.50-", "1,200.25-", "7"], [-30.5, -1200.25, 7]),
         (["08", "12", "01"], [8, 12, 1]),
+        (
+            ["1,2", "1,3", "1,4", "2,3", "2,4", "3,4", "3,1", "2"],
+            [1.2, 1.3, 1.4, 2.3, 2.4, 3.4, 3.1, 2],
+        ),
+        (["01.1970", "02.1970"], [0, 31]),
+        (["1970-02", "03/1970"], [31, 59]),
         (["2024-01-01 12:00 Europe/Vienna", "1 Jan 1970 6:00 PM PST"], [19723.5, 0.75]),
     ],
 )
@@ -243,6 +260,39 @@ def test_codes_are_categories_and_stay_apart(header, cells):
 @pytest.mark.parametrize("header", ["years_at_address", "lines of code", "number_diagnoses"])
 def test_a_count_is_no_identifier_for_a_word_in_its_header(header):
     assert header in column(header, np.arange(90) * 7 % 90).number_names
+
+
+@pytest.mark.parametrize("more", [[], ["4,1,3"]])
+def test_numbered_options_are_a_list(more):
+    assert column("x", ["1", "1,2", "1,3", "1,4", "2,3", "2,4", "3,4", *more]).lists == {"x"}
+
+
+@pytest.mark.parametrize(("one", "other"), [("{} g/dL", "{} mmol/L"), ("${}", "{} €")])
+def test_stated_units_must_agree_between_sites_and_with_the_model(site_files, one, other):
+    def with_unit(form):
+        return patients(90).assign(cost=lambda frame: frame.cost.map(form.format))
+
+    for path, form in zip(site_files, (one, "{}", other), strict=True):
+        with_unit(form).to_csv(path, index=False)
+    options = {"label": "outcome", "hidden": "none"}
+    with pytest.raises(FedappError, match="'cost' has the unit"):
+        run(data=site_files, **options)
+    assert "cost" in run(data=site_files, numeric="cost", **options).schema.kinds
+    model = model_of(run(data=site_files[:2], **options))
+    with pytest.raises(FedappError, match="in the model's training, but"):
+        model.predict(with_unit(other)[:1])
+    assert len(model.reading_with(numeric=("cost",)).predict(with_unit(other))) == 90
+
+
+def test_a_scale_with_a_few_labelled_points_stays_numbers(tmp_path):
+    frame = pd.DataFrame({"pain": [*range(11), 98, 99], "sex": [1, 2] * 6 + [9], "outcome": "a"})
+    labels = {"pain": {0: "no pain", 98: "Refused", 99: "Unknown"}, "sex": {1: "f", 2: "m", 9: "x"}}
+    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels=labels)
+    assert "98 means 'Refused'" in read_table(path, Reading(label="outcome")).notes[0]
+    table = read_table(path, Reading(label="outcome", missing=("98",), recode=("sex:9=",)))
+    np.testing.assert_array_equal(table.numbers[0], [*range(11), np.nan, np.nan])
+    assert list(table.texts["sex"].categories) == ["f", "m"]
+    assert "sex" in read_table(path, Reading(label="outcome", numeric=("sex",))).number_names
 
 
 def test_a_stored_category_still_knows_other_spellings(tmp_path):

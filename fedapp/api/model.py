@@ -124,14 +124,10 @@ class Model:
         cells = read_cells(source, self.reading, self.schema.kinds)
         table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
         columns = {} if ids is None else {id_column: ids}
+        notes = [*table.notes, *misfit_rows(table, self.schema)]
         task, predictions = self.blend.task, self._predictions(table)
         files.write(target, csv_bytes(columns | task.columns(predictions)))
-        notes = (
-            *table.notes,
-            *misfit_rows(table, self.schema),
-            *task.prediction_caveats(predictions),
-        )
-        return table.rows, list(notes)
+        return table.rows, [*notes, *task.prediction_caveats(predictions)]
 
     def _predictions(self, table: Table) -> dict[str, Array]:
         encoder, blend = Encoder(self.schema), self.blend

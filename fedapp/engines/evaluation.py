@@ -24,8 +24,9 @@ def evaluate(given: Settings, watch: Watcher, cells: Cells | None = None) -> Non
     settings, stored = earlier.handed_down(given), earlier.model.settings
     check_free_to_evaluate(Path(settings.out), settings.overwrite)
     watch(Progress("Reading the data"))
+    kinds = earlier.model.blend.task.schema.kinds
     sources = {
-        name: read_cells(source, settings) if isinstance(source, Path) else source
+        name: read_cells(source, settings, kinds) if isinstance(source, Path) else source
         for name, source in ({cells.source: cells} if cells else sources_of(settings)).items()
     }
 

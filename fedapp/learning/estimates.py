@@ -76,7 +76,9 @@ def variance_of_mean(values: Array, rows: Array) -> float:
     return float((np.square(values - mean) * rows).sum() / count / max(count - 1, 1))
 
 
-def across_sites(estimates: Sequence[Estimate]) -> Estimate | None:
+def across_sites(
+    estimates: Sequence[Estimate], lowest: float = -math.inf, highest: float = math.inf
+) -> Estimate | None:
     """The random-effects mean of DerSimonian and Laird, with the interval of Hartung and Knapp."""
     known = [(own.value, own.error**2) for own in estimates if own.error]
     if len(known) < 2:
@@ -88,4 +90,5 @@ def across_sites(estimates: Sequence[Estimate]) -> Estimate | None:
     weights = 1 / (variances + max(between, 0))
     mean = np.average(values, weights=weights)
     variance = np.average(np.square(values - mean), weights=weights) / (len(values) - 1)
-    return normal(mean, variance, len(values) - 1)
+    figures = vars(normal(mean, variance, len(values) - 1)).values()
+    return Estimate(*(min(max(figure, lowest), highest) for figure in figures))

@@ -90,11 +90,13 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
     """The closing tables, from `metrics.json`."""
     sites, cycles = len(metrics["sites"]), len(metrics["history"])
     rows = f"{metrics['test']['federated']['rows']:,} test rows"
-    trained = (
-        f"{metrics['strategy']} over {sites} sites: cycle {metrics['chosen-cycle']} of {cycles}"
-    )
+    kept = f"cycle {metrics['chosen-cycle']} of {cycles}"
+    kept = f"a blend after {cycles} cycles" if metrics.get("members") else kept
+    trained = f"{metrics['strategy']} over {sites} sites: {kept}"
     if not cycles:
         trained = "A linear model" if (folder / COEFFICIENTS).exists() else "The stored model"
+    if "positive" in (details := metrics.get("details", {})):
+        rows += printable(f", of which {details['cases']:,} are cases ({details['positive']!r})")
     print(f"\n{trained}, on {rows}")
     _show_measures(metrics)
     if held_out := metrics.get("held-out"):

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from fedapp.errors import listed, printable
 from fedapp.reports.console import show_table
 from fedapp.settings import Reading
 from fedapp.tables.findings import far_values
 from fedapp.tables.reasons import EXPLANATIONS
+from fedapp.tables.spellings import number_text
 from fedapp.tables.summary import Summary
 from fedapp.tables.table import Table
 
@@ -52,10 +51,11 @@ def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
         numbers.group_sizes,
         strict=True,
     ):
-        centre = f"{np.datetime64(round(mean), 'D')}" if name in summary.dates else f"{mean:.6g}"
+        centre = number_text(mean, name in summary.dates)
         text = f"{count} values, mean {centre}, spread {variance**0.5:.6g}"
         text += f", {(sizes > 0).sum()} group means"
         kind = "date, in days" if name in summary.dates else "number"
+        kind += f", in {summary.units[name]}" if name in summary.units else ""
         kind = "outcome, a number" if name == summary.amount else kind
         yield name, kind, text if count else "its name only: too few values"
     for name, counts in summary.categories.items():

@@ -11,6 +11,7 @@ from fedapp.learning.tasks.base import Scores, Tally, Task
 from fedapp.runs.comparison import Comparison
 from fedapp.runs.examination import Examination
 from fedapp.runs.folder import FORMAT
+from fedapp.runs.progress import metric_range
 from fedapp.runs.run import Run
 from fedapp.settings import Privacy
 from fedapp.version import __version__
@@ -114,7 +115,8 @@ def _across_sites(verdicts: Mapping[str, Verdict]) -> Fields:
     for verdict in verdicts.values():
         for key, estimate in verdict.measures.items():
             measures.setdefault(key, []).append(estimate)
-    return {key: vars(mean) for key, own in measures.items() if (mean := across_sites(own))}
+    means = {key: across_sites(own, *metric_range(key)) for key, own in measures.items()}
+    return {key: vars(mean) for key, mean in means.items() if mean}
 
 
 def _turns(task: Task, verdicts: Mapping[str, Verdict]) -> Fields:

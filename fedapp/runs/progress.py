@@ -1,5 +1,6 @@
 """What a run tells whoever is watching, and how its metrics are written."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -35,6 +36,12 @@ def metric_name(key: str) -> str:
     ['balanced accuracy', 'R²', 'Brier at 365']
     """
     return NAMES.get(key) or key.replace("brier-", "Brier at ").replace("-", " ")
+
+
+def metric_range(key: str) -> tuple[float, float]:
+    if key.startswith("calibration"):
+        return -math.inf, math.inf
+    return {"r2": (-math.inf, 1), "rmse": (0, math.inf), "mae": (0, math.inf)}.get(key, (0, 1))
 
 
 def metric_text(key: str, value: float | None) -> str:

@@ -52,6 +52,8 @@ def merge(
     ]
     amount = merge_amount(summaries, first.amount) if first.amount else None
     schema = Schema(label, (), tuple(numbers), tuple(categories), first.task, amount)
+    units = agreed_units({site: own.units for site, own in summaries.items()}, schema)
+    schema = structs.replace(schema, units=units)
     if not schema.inputs:
         raise FedappError(
             "No column is left to learn from: each is constant, empty, an identifier, or has "
@@ -59,6 +61,23 @@ def merge(
         )
     check_limit("inputs", schema.inputs, "The encoded table", "Leave columns out with --drop.")
     return schema
+
+
+def agreed_units(
+    stated: Mapping[str, Mapping[str, str]], schema: Schema
+) -> tuple[tuple[str, str], ...]:
+    """`stated` has each site's or file's units. They must be those of the schema, if it has any."""
+    used = {key(own.name) for own in (*schema.numbers, schema.amount) if own}
+    agreed = {name: (unit, "the model's training") for name, unit in schema.units}
+    for place, units in stated.items():
+        for name in (name for name in units if key(name) in used):
+            unit, first = agreed.setdefault(key(name), (units[name], place))
+            if key(unit) != key(units[name]):
+                raise FedappError(
+                    f"Column {name!r} has the unit {unit} in {first}, but {units[name]} in "
+                    f"{place}. Convert it or, if both mean the same, name it in --numeric."
+                )
+    return tuple((name, unit) for name, (unit, _) in agreed.items())
 
 
 def for_a_linear_model(schema: Schema, summaries: Summaries) -> Schema:

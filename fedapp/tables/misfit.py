@@ -11,7 +11,7 @@ from fedapp.tables.classes import class_counts
 from fedapp.tables.encoding import recode
 from fedapp.tables.findings import SUSPECT_ROWS, folded, has_other_unit
 from fedapp.tables.lists import each_option
-from fedapp.tables.merging import column_kinds, value_counts
+from fedapp.tables.merging import agreed_units, column_kinds, value_counts
 from fedapp.tables.numbers import stack_numbers
 from fedapp.tables.schema import Number, Schema
 from fedapp.tables.spellings import key, number_text, options_in, position_of, positions_of
@@ -25,7 +25,8 @@ CHECK = "Check its unit, and whether a number stands for a missing value."
 
 
 def misfit_rows(table: Table, schema: Schema) -> list[str]:
-    """For rows that are about to be scored."""
+    """For rows that are about to be scored. Another stated unit is an error."""
+    agreed_units({"these rows": table.units}, schema)
     numbers = dict(zip(map(key, table.number_names), table.numbers, strict=True))
     texts, rows = {key(name): text for name, text in table.texts.items()}, np.arange(table.rows)
     empty, odd, unseen = [], list[str](), []
@@ -84,6 +85,7 @@ def _is_shifted(number: Number, count: float, mean: float, spread: float) -> boo
 
 def check_kinds(summaries: Summaries, schema: Schema) -> None:
     """A number that a site reads as text would be missing in every row."""
+    agreed_units({site: own.units for site, own in summaries.items()}, schema)
     expected = {key(name): kind for name, kind in schema.kinds.items()}
     for site, summary in summaries.items():
         for name, kind in column_kinds(summary).items():
@@ -113,7 +115,8 @@ def misfit_sites(summaries: Summaries, schema: Schema) -> Iterator[str]:
 
 def _misfit_numbers(summaries: Summaries, schema: Schema) -> Iterator[str]:
     names, stacked = stack_numbers(summaries)
-    numbers, shifted, gappy = {key(number.name): number for number in schema.numbers}, [], []
+    numbers = {key(number.name): number for number in (*schema.numbers, schema.amount) if number}
+    shifted, gappy = [], []
     rows = [summary.rows for summary in summaries.values()]
     for name, *parts in zip(
         names, *(stacked[p] for p in ("count", "mean", "variance")), strict=True

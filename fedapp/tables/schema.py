@@ -55,6 +55,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     threshold: float | None = None  # its probability from which it is predicted
     is_threshold_automatic: bool = False
     is_linear: bool = False  # no number is clipped, and a category's first value is its reference
+    units: tuple[tuple[str, str], ...] = ()  # columns, and the unit that their cells stated
 
     @property
     def inputs(self) -> int:

@@ -110,5 +110,5 @@ def number_text(value: float, is_date: bool = False, digits: int = 6) -> str:
     ('1,234,568', '0.25', '1971-01-01')
     """
     if is_date:
-        return str(np.datetime64(round(value), "D"))
+        return str(min(np.datetime64(round(value), "D"), np.datetime64("9999-12-31")))
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"

@@ -50,6 +50,7 @@ class Summary(Struct, frozen=True):
     grain: int = 1  # the counts are rounded down to multiples of this
     lists: list[str] = []  # categories whose counts are of options, several to a row
     reasons: dict[str, Reason] = {}  # of the identifiers
+    units: dict[str, str] = {}  # of the numbers whose cells state one
 
     @property
     def columns(self) -> list[str]:
@@ -95,6 +96,7 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
         categories={name: counts(name) for name in table.texts},
         lists=sorted(table.lists),
         reasons=table.identifiers,
+        units=table.units,
         empty=list(table.empty),
         identifiers=list(table.identifiers),
         telltale=telltale_columns(table, rows),

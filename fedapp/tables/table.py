@@ -24,6 +24,7 @@ class Table:
     numbers: Array  # float64, one row for each column; NaN is missing
     texts: dict[str, pd.Categorical] = field(default_factory=dict)
     dates: frozenset[str] = frozenset()
+    units: dict[str, str] = field(default_factory=dict)  # where the cells state them
     empty: tuple[str, ...] = ()
     lists: frozenset[str] = frozenset()  # texts whose cells list options
     identifiers: dict[str, Reason] = field(default_factory=dict)

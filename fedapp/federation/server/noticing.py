@@ -23,7 +23,7 @@ def notes(sites: Sites, settings: Settings, plan: Plan, are_virtual: bool) -> It
         yield from findings.left_out(authors, schema, settings)
         yield from task_of(schema).findings(authors)
     else:
-        yield from findings.unused_columns(everyone, schema, settings.drop)
+        yield from findings.unused_columns(everyone, schema, (*settings.drop, *settings.by))
     yield from findings.findings(authors or everyone, schema, are_virtual)
     if others := {name: own for name, own in everyone.items() if name not in authors}:
         yield from misfit_sites(others, schema)

@@ -1,6 +1,6 @@
 """A site's table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from fedapp.settings import Holdout, Reading
 from fedapp.tables.reading.cells import Cells
 from fedapp.tables.reading.files import read_cells
 from fedapp.tables.reading.tables import labelled_table
+from fedapp.tables.schema import Kind
 from fedapp.tables.splits import Split, hold_out, own_split
 from fedapp.tables.table import Table
 
@@ -39,7 +40,9 @@ class SiteData:
         return own_split(self.table, rows, holdout)
 
 
-def read_table(source: Path | Cells, reading: Reading, **options: Any) -> Table:
+def read_table(
+    source: Path | Cells, reading: Reading, kinds: Mapping[str, Kind] = {}, **options: Any
+) -> Table:
     """The options are those of `labelled_table`."""
-    cells = read_cells(source, reading) if isinstance(source, Path) else source
-    return labelled_table(cells, reading, read_outcome, **options)
+    cells = read_cells(source, reading, kinds) if isinstance(source, Path) else source
+    return labelled_table(cells, reading, read_outcome, kinds=kinds, **options)

@@ -194,6 +194,12 @@ class Survival(Task):
     def caveats(self, scores: Scores) -> Iterator[str]:
         if (events := scores.sums["endings"][1].sum()) < FEWEST_EVENTS:
             yield f"The test rows have only {events} events, too few to rely on these figures."
+        measures, horizons = self.measures(scores), map(_text, self.hazards.horizons)
+        if late := [horizon for horizon in horizons if not measures[f"brier-{horizon}"]]:
+            yield (
+                f"No test row was followed beyond {listed(late)}. Predictions for such a horizon "
+                "are untested, and have no Brier score."
+            )
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
         federated, lines = next(iter(scores.values())), []

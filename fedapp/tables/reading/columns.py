@@ -37,6 +37,7 @@ class Typed:
     undecided: pa.ChunkedArray | None = None  # numbers like 1,234, which the other columns settle
     reason: Reason | None = None  # why it counts as an identifier
     is_list: bool = False  # each category is a mixture of options
+    unit: str = ""  # that the cells state
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class ColumnReader:
                 return Typed("category", categories=categories)
             return Typed("empty")
         are_codes = not wanted and identifiers.are_codes(name, column)
-        typed = None if are_codes or wanted == "date" else self._plain_numbers(name, column)
+        are_dates = wanted == "date" or (not wanted and dates.pass_for_numbers(column))
+        typed = None if are_codes or are_dates else self._plain_numbers(name, column)
         typed = typed or self._from_text(name, column, wanted, are_codes)
         if wanted or typed.kind != "number" or typed.numbers is None:
             return typed
@@ -139,6 +141,8 @@ class ColumnReader:
             return Typed("empty")
         if are_codes or not len(distinct):
             return self._words(text)
+        if not wanted and identifiers.are_numbered_options(distinct, self.reading.decimal):
+            return self._words(text)
         is_date = dates.are_dates(distinct)
         if wanted == "date" or share(is_date) >= MOSTLY:
             return self._dates(text, is_date)
@@ -178,12 +182,19 @@ class ColumnReader:
                 f"{self.where(name)} mixes units or decimal marks, and only one can count. "
                 f"{ROW_BY_ROW}Mend the file."
             )
-        bare = numbers.bare(text.cleaned, unit)
+        bare, stated = numbers.bare(text.cleaned, unit), self._stated_unit(text, unit)
         if is_shown:
             self.marks.shown_by(self.where(name), mark, candidates.filter(fits_both))
         elif pc.any(pc.and_(fits[mark], matches(candidates, "[.,]"))).as_py():
-            return Typed("number", undecided=bare)
-        return Typed("number", numbers.to_numbers(bare, mark))
+            return Typed("number", undecided=bare, unit=stated)
+        return Typed("number", numbers.to_numbers(bare, mark), unit=stated)
+
+    def _stated_unit(self, text: Text, unit: str) -> str:
+        """It may leave the site, so enough values must have it. `numeric` says to ignore it."""
+        if not (unit := unit or numbers.currency(text.distinct)) or key(text.name) in self.forced:
+            return ""
+        count = pc.sum(pc.match_substring(text.distinct, unit)).as_py()
+        return unit if self.known or count >= self.reading.min_count else ""
 
     def _are_words(self, text: Text, is_number: pa.ChunkedArray) -> bool:
         """Or else they are numbers with a few strays, which a user must decide about."""

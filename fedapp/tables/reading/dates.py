@@ -1,5 +1,6 @@
 """Dates as days since 1970. Patterns only tell which form a text has, and pandas parses it."""
 
+import re
 from datetime import date
 
 import numpy as np
@@ -18,18 +19,35 @@ _YEAR_LAST = r"(\d{1,2})([-/.])(\d{1,2})[-/.](?:\d{4}|\d{2})"  # 31.01.2024, 1/3
 _DAY_AND_MONTH = rf"\d{{1,2}}(\.|st|nd|rd|th)?[-/ ]?{_MONTH}|{_MONTH} \d{{1,2}}(st|nd|rd|th)?"
 _NAMED_MONTH = rf"({_DAY_AND_MONTH}),?[-/ ]?\d{{2,4}}"  # 31-Jan-24, 31JAN2024, January 31, 2024
 _TIME = r"([ T,:]+\d{1,2}:\d{2}.*)?"
-DATE = rf"(?i)^{_WEEKDAY}({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}$"
+_YYYY, _MM = r"((?:19|20)\d\d)", "(0[1-9]|1[0-2])"
+_COMPACT = rf"^{_YYYY}{_MM}(0[1-9]|[12]\d|3[01])$"  # 20240131
+_YEAR_AND_MONTH, _MONTH_AND_YEAR = rf"^{_YYYY}[-/]{_MM}$", rf"^{_MM}[-/.]{_YYYY}$"
+DATE = (
+    rf"(?i)^{_WEEKDAY}({_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}){_TIME}$"
+    rf"|{_COMPACT}|{_YEAR_AND_MONTH}|{_MONTH_AND_YEAR}"
+)
 # A spreadsheet's count of days, from 1927 to 2118, in a cell that has lost its format.
 SERIAL, SERIAL_OF_1970 = r"^[1-7]\d{4}(\.\d+)?$", 25569
 
 _SHORT_YEAR = r"^((?:\d{1,2}[-/. ]+\w+|[A-Za-z]+\.? \w+)[-/., ]+)(\d{2})((?:[ T,].*)?)$"
 _PLAINER = {
     rf"(?i)^{_WEEKDAY}": "",
+    _COMPACT: r"\1-\2-\3",
+    _YEAR_AND_MONTH: r"\1-\2-01",
+    _MONTH_AND_YEAR: r"\2-\1-01",
     r"^(\d{1,2})([A-Za-z]{3})(\d{2,4}):?": r"\1 \2 \3 ",  # as SAS writes it
     # A zone's name says too little, as CST is in China and in Chicago. The clock's time counts.
     r"(\d|[AP]M) ?(?:\(?[A-Z]{3,5}\)?|\[?[A-Za-z]+/[A-Za-z_/]+\]?)$": r"\1",
 }
-FEWEST_SWAPPED = 5
+_AS_A_NUMBER = re.compile(f"{_COMPACT}|{_MONTH_AND_YEAR}")
+FEWEST_SWAPPED, HEAD_ROWS = 5, 40
+
+
+def pass_for_numbers(column: pa.ChunkedArray) -> bool:
+    """Whether the first rows are mostly like 20240131 or 01.2024."""
+    head = column.slice(0, HEAD_ROWS).cast(pa.string()).to_pylist()
+    cells = [cell.strip() for cell in head if cell and cell.strip()[:1].isdigit()]
+    return sum(bool(_AS_A_NUMBER.match(cell)) for cell in cells) > len(cells) / 2
 
 
 def are_dates(distinct: pa.ChunkedArray) -> pa.ChunkedArray:

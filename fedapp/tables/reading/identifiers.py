@@ -17,15 +17,18 @@ from fedapp.tables.reasons import Reason
 from fedapp.tables.spellings import FEW, SEPARATORS, options_in, value_key
 
 MANY, HEAD = 100, 10_000  # distinct values; and the rows that show how a column is written
-_NUMBER = "id|no|nr|nbr|num|number|key|code|#"
-_PERSON = "patient|pat|pt|customer|client|member|person|subject|subj|participant|user|employee"
+FEWEST_PAIRS = 6  # of options, as four of them give
+_NUMBER = "id|no|nr|nbr|num|number|nummer|key|code|#"
+_PERSON = "patient(en)?|pat|pt|customer|client|member|person|subject|subj|participant|user|employee"
 # These patterns are for a header's words, in lower case with one space between them.
 _PERSONS_NUMBER = re.compile(
     rf"(.+ )?(({_PERSON}) ?({_NUMBER})|mrn|ssn|u?subjid|(nhs|medical record) ({_NUMBER}))"
     rf"|patient|customer|person|subject|participant|pid|id|e ?mail( address)?"
 )
 _PERSONS_NAME = re.compile(rf"((first|last|full|family|given|sur|{_PERSON}) ?)?name|phone|address")
-_ROWS_NUMBER = re.compile(rf"index|unnamed 0|uuid|(record|case|row|encounter|visit) ?({_NUMBER})")
+_ROWS_NUMBER = re.compile(
+    rf"index|unnamed 0|uuid|(record|case|fall|row|encounter|visit) ?({_NUMBER})"
+)
 _CONTACT = re.compile(r"(.+ )?(name|surname|e ?mail|phone|address)( (\d|number|no))?")
 _KEY = re.compile(r"(.+ )(id|uuid)")
 _CODE = re.compile(r"icd.*|(.+ )?(?<!of )(code|drg|cpt|zip|zipcode|postcode|plz)")
@@ -73,6 +76,22 @@ def are_lists(distinct: pa.ChunkedArray) -> bool:
     counts = Counter(option for cell in cells for option in cell)
     firsts, laters = {cell[0] for cell in cells}, {option for cell in cells for option in cell[1:]}
     return len(counts) <= 0.8 * len(cells) and len(firsts & laters) >= len(counts) / 4
+
+
+def are_numbered_options(distinct: pa.ChunkedArray, decimal: str) -> bool:
+    """Such as "1,4". Unlike a decimal fraction, a later option is always higher.
+
+    >>> ticked = ["1", "2", "1,2", "1,3", "1,4", "2,3", "2,4", "3,4"]
+    >>> [are_numbered_options(pa.chunked_array([c]), "auto") for c in (ticked, [*ticked, "3,1"])]
+    [True, False]
+    """
+    head = distinct.slice(0, HEAD)
+    if share(matches(head, r"^[1-9]\d?(, ?[1-9]\d?)*$")) < 1 or not are_lists(head):
+        return False
+    cells = [[*map(int, cell.split(","))] for cell in head.to_pylist() if "," in cell]
+    if decimal == "point" or max(map(len, cells)) > 2:
+        return True
+    return decimal == "auto" and len(cells) >= FEWEST_PAIRS and all(a < b for a, b in cells)
 
 
 def why_text_is_no_category(header: str, text: pa.ChunkedArray) -> Reason | None:

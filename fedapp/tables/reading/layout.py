@@ -1,23 +1,19 @@
-"""Finding the table among what people put around it: titles, bands, descriptions and totals."""
+"""Finding the table among what people put around it: titles, bands and descriptions."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedapp.errors import FedappError
 from fedapp.settings import Reading
 from fedapp.tables.reading.cells import Cells
 from fedapp.tables.spellings import MAYBE_MISSING, MISSING, key
 
-HEAD_ROWS, MOST_HEADER_ROWS, MOST_TOTALS = 50, 4, 3
+HEAD_ROWS, MOST_HEADER_ROWS = 50, 4
 Row = list[str]
-_NUMBER = re.compile(r"[-+(<>$€£]* ?\d[\d.,' ]*[-)%]?")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt(summe|ergebnis)?|mean|average):?")
+NUMBER = re.compile(r"[-+(<>$€£]* ?\d[\d.,' ]*[-)%]?")
 _QUALTRICS = '{"ImportId"'
 
 
@@ -62,21 +58,21 @@ def _given_names(source: str, columns: int, reading: Reading) -> list[str]:
     raise FedappError(f"{source} has {columns} columns, but --column-names lists {len(given)}.")
 
 
-def _is_blank(cell: str) -> bool:
+def is_blank(cell: str) -> bool:
     return key(cell) in MISSING or key(cell) in MAYBE_MISSING
 
 
 def _numeric_columns(rows: list[Row]) -> list[int]:
     columns = zip(*(row for row in rows if any(row)), strict=False)
-    filled = ([cell.strip() for cell in column if not _is_blank(cell)] for column in columns)
-    return [i for i, cells in enumerate(filled) if cells[2:] and all(map(_NUMBER.fullmatch, cells))]
+    filled = ([cell.strip() for cell in column if not is_blank(cell)] for column in columns)
+    return [i for i, cells in enumerate(filled) if cells[2:] and all(map(NUMBER.fullmatch, cells))]
 
 
 def _words_among_numbers(row: Row, numeric: list[int]) -> list[str]:
     """What a row has in the columns of numbers, unless any of that is a number."""
     cells = [row[index].strip() for index in numeric if index < len(row)]
-    has_number = any(map(_NUMBER.fullmatch, cells))
-    return [] if has_number else [cell for cell in cells if not _is_blank(cell)]
+    has_number = any(map(NUMBER.fullmatch, cells))
+    return [] if has_number else [cell for cell in cells if not is_blank(cell)]
 
 
 def _completes(upper: Row, lower: Row, numeric: list[int]) -> bool:
@@ -108,59 +104,14 @@ def _descriptions(below: list[Row], numeric: list[int], reading: Reading) -> int
     for index, row in enumerate(below[: MOST_HEADER_ROWS - 1]):
         words = set(map(key, _words_among_numbers(row, numeric))) - set(map(key, reading.missing))
         recurs = any(
-            key(cell) == key(other) and not _is_blank(cell)
+            key(cell) == key(other) and not is_blank(cell)
             for later in below[index + 1 :]
             for cell, other in zip(row, later, strict=False)
         )
-        is_all = len(words) == len({key(cell) for cell in row if not _is_blank(cell)})
+        is_all = len(words) == len({key(cell) for cell in row if not is_blank(cell)})
         if not words or recurs or (len(words) < 2 and not is_all):
             return index
     return 0
-
-
-def drop_totals(cells: Cells) -> None:
-    """A last row is one if it is headed like one, or if it has gaps and a column's sum."""
-    for _ in range(MOST_TOTALS):
-        if (last := _last_filled_row(cells)) < 3 or not _is_total(cells, last):
-            return
-        cells.columns[:] = [column.slice(0, last) for column in cells.columns]
-        cells.notes.append(f"The last row of {cells.source} holds totals, and is left out.")
-
-
-def _row(cells: Cells, index: int) -> Row:
-    values = (column[index].as_py() for column in cells.columns)
-    return ["" if value is None else str(value).strip() for value in values]
-
-
-def _last_filled_row(cells: Cells) -> int:
-    rows = len(cells.columns[0])
-    return next((i for i in reversed(range(rows)[-HEAD_ROWS:]) if any(_row(cells, i))), -1)
-
-
-def _is_total(cells: Cells, last: int) -> bool:
-    row = _row(cells, last)
-    words = [i for i, cell in enumerate(row) if not (_is_blank(cell) or _is_float(cell))]
-    if words:
-        column, word = cells.columns[words[0]].slice(0, last), row[words[0]]
-        is_unique = not pc.any(pc.equal(pc.utf8_lower(column), word.lower())).as_py()
-        others_are_numbers = all(_NUMBER.fullmatch(row[index]) for index in words[1:])
-        return bool(_TOTAL.fullmatch(key(word)) and is_unique and others_are_numbers)
-    pairs = zip(cells.columns, row, strict=True)
-    return not all(row) and any(
-        _is_sum(c.slice(0, last), float(v)) for c, v in pairs if _is_float(v)
-    )
-
-
-def _is_float(cell: str) -> bool:
-    return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", cell))
-
-
-def _is_sum(column: pa.ChunkedArray, total: float) -> bool:
-    """Of more than a few rows, or it could be chance."""
-    text = column.cast(pa.string())
-    numbers = text.filter(pc.match_substring_regex(text, r"^-?[\d.]+$")).cast(pa.float64())
-    is_far = len(numbers) > 5 and abs(total) > 4 * pc.max(pc.abs(numbers)).as_py()
-    return is_far and math.isclose(pc.sum(numbers).as_py(), total, rel_tol=1e-6)
 
 
 def distinct_names(cells: Cells, reading: Reading) -> list[str]:

@@ -26,6 +26,12 @@ def units(text: pa.ChunkedArray) -> list[str]:
     return list(pc.struct_field(found, 0).unique().to_pylist())
 
 
+def currency(text: pa.ChunkedArray) -> str:
+    """The first such sign, or a per cent sign."""
+    found = pc.extract_regex(text, f"(?P<sign>{_UNITS})").drop_null()
+    return str(found[0]["sign"]) if len(found) else ""
+
+
 def bare(text: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
     """Numbers without their unit, currency or per cent sign, in the keyboard's characters."""
     if unit:

@@ -248,6 +248,7 @@ def _features(columns: Columns, reader: ColumnReader) -> Table:
         {name: typed.categories for name, typed in found.items() if typed.categories is not None},
         dates=frozenset(name for name, typed in found.items() if typed.kind == "date"),
         lists=frozenset(name for name, typed in found.items() if typed.is_list),
+        units={name: typed.unit for name, typed in found.items() if typed.unit},
         empty=tuple(name for name in empty if not name.startswith("unnamed: ")),
         identifiers={name: typed.reason for name, typed in found.items() if typed.reason},
     )
