@@ -2,7 +2,7 @@
 
 import sys
 
-from fedapp.cli import main
+from fedapp.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main(["simulate", *sys.argv[1:]]))
+    sys.exit(command(["simulate", *sys.argv[1:]]))

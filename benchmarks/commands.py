@@ -68,23 +68,8 @@ def start(folder):
 
 def large(folder):
     big = table(folder, 1_000_000, 50)
-    imports = """
-import numpy as np, pathlib, fedapp.federation.site.data as r, fedapp.tables.encoding as e
-from fedapp.tables import merging, splits, summary
-from fedapp.settings import Holdout, Reading
-"""
-    python("the imports of the next line", imports)
-    python(
-        "read, summarise and encode a million rows by 50",
-        f"""{imports}
-table = r.read_table(pathlib.Path({str(big)!r}), Reading(label="y"))
-rows = np.arange(table.rows)
-found = summary.summarise(table, splits.hold_out(table, rows, Holdout()), 5)
-e.Encoder(merging.merge({{"a": found}}, "y", 12)).encode(table, rows)""",
-    )
-    simulate(
-        folder, "simulate, a million rows by 50, one cycle", big, "--cycles", 1, "--no-baselines"
-    )
+    timed("inspect, a million rows by 50", "fedapp", "inspect", big, "--label", "y")
+    simulate(folder, "simulate, a million rows by 50", big)
     scored = folder / "scored.csv"
     timed(
         "predict, a million rows by 50", "fedapp", "predict", folder / "run", big, "--out", scored
@@ -98,8 +83,22 @@ pd.DataFrame(dict(p=rows.y, a=share, b=1 - share)).to_csv({str(scored)!r}, index
     )
 
 
-def shapes(folder):
+def judging(folder):
     run = partial(simulate, folder)
+    medium = (table(folder, 20_000, 30), "--cycles", 20, "--no-baselines")
+    run("20,000 rows by 30, 20 cycles, no baselines", *medium)
+    run("the same without importance", *medium, "--importance", "never")
+    other, out = table(folder, 100_000, 30), ("--out", folder / "checked")
+    timed("evaluate that model on 100,000 rows", "fedapp", "evaluate", folder / "run", other, *out)
+    timed("predict them", "fedapp", "predict", folder / "run", other, "--out", folder / "those.csv")
+    run("the same run, leaving out each of its four sites", *medium, "--hold-out-each")
+    run("a linear model of 100,000 rows by 30", other, "--hidden", "none")
+
+
+def shapes(folder):
+    def run(name, *arguments):
+        simulate(folder, name, *arguments, "--no-blend")
+
     run("simulate, 2,000 columns, 5,000 rows", table(folder, 5000, 2000))
     run(
         "the same, 128 sites, ten cycles",
@@ -138,18 +137,18 @@ def shapes(folder):
         f"""import fedapp, pandas as pd
 X = pd.read_csv({str(medium)!r})
 y = X.pop("y")
-fedapp.FederatedClassifier(clients=8, cycles=30).fit(X, y).predict(X)""",
+fedapp.FederatedClassifier(clients=8, cycles=30, blend=False).fit(X, y).predict(X)""",
     )
 
 
 def growth(folder):
-    base = {"rows": 20_000, "clients": 12, "cycles": 20}
+    base = {"rows": 5000, "clients": 12, "cycles": 10}
     for name in ("", *base):
         size = {key: value * (10 if key == name else 1) for key, value in base.items()}
         options = ("--clients", size["clients"], "--cycles", size["cycles"], "--no-early-stopping")
         simulate(
             folder,
-            f"ten times the {name}" if name else "20,000 rows, 12 sites, 20 cycles",
+            f"ten times the {name}" if name else "5,000 rows, 12 sites, 10 cycles",
             table(folder, size["rows"]),
             *options,
         )
@@ -160,18 +159,16 @@ def growth(folder):
 
 
 def study(folder):
-    _one_and_two_cores(folder / "quick", "`configs/quick.toml`")
-
-
-def long_study(folder):
-    longer = ("--data", "digits", "--cycles", 300, "--no-early-stopping")
-    _one_and_two_cores(folder / "long", "the same on `digits` with 300 cycles", *longer)
-
-
-def _one_and_two_cores(folder, name, *options):
-    command = ("fedapp", "study", ROOT / "configs/quick.toml", *options)
+    command = ("fedapp", "study", ROOT / "configs/quick.toml")
     for cores in "12":
-        timed(f"{name}, cores: {cores}", *command, "--workers", cores, "--out", folder / cores)
+        timed(
+            f"`configs/quick.toml`, cores: {cores}",
+            *command,
+            "--workers",
+            cores,
+            "--out",
+            folder / cores,
+        )
     assert (folder / "1/results.csv").read_bytes() == (folder / "2/results.csv").read_bytes()
 
 
@@ -237,7 +234,7 @@ def private(_):
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (start, large, shapes, growth, study, long_study, private)
+        part.__name__: part for part in (start, large, judging, shapes, growth, study, private)
     }
     header("work", "seconds", "peak MB")
     with tempfile.TemporaryDirectory() as scratch:

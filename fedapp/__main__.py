@@ -1,5 +1,5 @@
 import sys
 
-from fedapp.cli import main
+from fedapp.cli import command
 
-sys.exit(main())
+sys.exit(command())

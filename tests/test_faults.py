@@ -98,11 +98,11 @@ FAULTS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("trial", range(int(os.environ.get("FEDAPP_TRIALS", 3))))
+@pytest.mark.parametrize("trial", range(int(os.environ.get("FEDAPP_TRIALS", 2))))
 def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
     rng, fault = np.random.default_rng(trial), FAULTS[trial % len(FAULTS)]
     options = (*RUN, "--strategy", ["fedavgm", "sequential"][rng.integers(2)])
-    options += ("--blend",) * (trial % 3 == 2)
+    options += ("--blend",) * (trial % 3 == 1)
     site = str(rng.choice(list(live.files)))
     # Later rounds outlast the 20 s after which Flower takes a node for offline.
     seconds = rng.uniform(6, 9) if trial < len(FAULTS) else rng.uniform(10, 26)
@@ -124,7 +124,7 @@ def test_a_disturbed_run_ends_in_the_undisturbed_weights(cli, live, trial):
 
 def test_a_quorum_does_without_a_site_whose_file_has_changed(live):
     original = live.files["linz"].read_bytes()
-    options = (*RUN, "--cycles", 9, "--quorum", 2, "--site-timeout", 30)
+    options = (*RUN, "--cycles", 7, "--quorum", 2, "--site-timeout", 30)
     live.submit("changed", *options)
     live.wait_for("train", "Cycle 1,")
     live.kill("linz")

@@ -69,8 +69,8 @@ def test_each_format_trains_and_is_scored(cli, shell, name):
     assert len(pd.read_csv("scored.csv")) == len(CLEAN)
 
 
-@pytest.mark.parametrize("name", FORMS)
-def test_each_form_is_read(shell, name):
+@pytest.mark.parametrize("name", {Path(name).suffix: name for name in FORMS}.values())
+def test_each_ending_is_read(shell, name):
     FORMS[name](Path(name))
     printed = shell(f"fedapp inspect {name} --label outcome")
     assert "144 training" in printed

@@ -17,6 +17,7 @@ from fedapp.learning.selection import Selection, unfinished
 from fedapp.learning.tasks import task_of
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.training import Job, train
+from fedapp.learning.validating import tallies
 from fedapp.settings import Network, Training
 from fedapp.tables.schema import Hazards, Number, Schema
 
@@ -105,7 +106,7 @@ def test_the_loop_equals_torch_optim(optimizer, network, classes, weight_decay, 
     task=st.sampled_from(["classification", "regression", "survival"]),
     hidden=st.lists(st.sampled_from([1, 3, 17, 64, 130]), min_size=1, max_size=2),
     inputs=st.sampled_from([1, 7, 33, 200]),
-    activation=st.sampled_from(["relu", "tanh"]),
+    activation=st.sampled_from(["relu", "tanh", "silu"]),
     optimizer=st.sampled_from(["sgd", "adam"]),
     dropout=st.sampled_from([0, 0.3]),
     sizes=st.lists(st.sampled_from([1, 3, 3, 20, 33, 70, 150]), min_size=2, max_size=7),
@@ -127,8 +128,8 @@ def test_no_bit_depends_on_the_stack_or_the_cores(
         jobs = list(map(job, sites))
         trained = [own.weights for _, own in sorted(train(recipe, jobs), key=lambda r: r[0])]
         rows = [own.rows for own in jobs]
-        shared = learner.tallies([job(0).weights] * len(rows), rows)
-        return list(zip(map(bytes, trained), learner.tallies(trained, rows), shared, strict=True))
+        shared = tallies(learner, [job(0).weights] * len(rows), rows)
+        return list(zip(map(bytes, trained), tallies(learner, trained, rows), shared, strict=True))
 
     with computing(1):
         alone = [results([site])[0] for site in range(len(sizes))]

@@ -1,6 +1,7 @@
 """The `fedapp` command. Heavy imports wait until a command needs them."""
 
 import argparse
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,15 @@ def parser() -> argparse.ArgumentParser:
     commands.add_to(choices)
     deployment.add_to(choices)
     return main
+
+
+def command(arguments: Sequence[str] | None = None) -> int:
+    """`main` as a process of its own. Python would otherwise search torch's and pandas' million
+    objects for garbage again and again, and once more as it exits."""
+    gc.set_threshold(100_000)
+    status = main(arguments)
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

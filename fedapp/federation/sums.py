@@ -33,7 +33,7 @@ Outputs = Mapping[str, "Tensor"]  # by the way of training
 
 def cycle_sums(validation: Sequence[Tally], rows: int = 0) -> Sums:
     """With a tally for each network. `rows` is the site's weight in the update beside them."""
-    return {"validation": np.stack(list(map(tally_numbers, validation))), "rows": np.array([rows])}
+    return {"validation": np.array([*map(tally_numbers, validation)]), "rows": np.array([rows])}
 
 
 def profile_sums(
@@ -206,8 +206,7 @@ def encode_update(weights: Array, rows: int, sites: int) -> Array:
     largest = 2.0**62 / UPDATE_STEPS / sites / rows
     if not (weights @ weights < largest**2 or np.abs(weights).max() < largest):
         raise DivergedError
-    update = np.empty(len(weights), np.int64)
-    return np.multiply(weights, rows * UPDATE_STEPS, out=update, dtype=float, casting="unsafe")
+    return (weights * np.float32(rows * UPDATE_STEPS)).astype(np.int64)
 
 
 def mean_update(total: Array, rows: int) -> Array:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from fedapp.arrays import Array
 from fedapp.learning import scaling
 from fedapp.learning.blend import Blend
+from fedapp.learning.cores import spread
 from fedapp.learning.defaults import for_a_blend, for_one_site
 from fedapp.learning.linear import OWN_RIDGE, Terms, fit_linear
 from fedapp.learning.mixing import fit_shares, mixing_sums
@@ -17,6 +19,7 @@ from fedapp.learning.rows import Rows
 from fedapp.learning.selection import Place, Selection, best_of_each_cycle, run_cycles
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.training import Job, Trained, train
+from fedapp.learning.validating import tallies
 from fedapp.learning.visits import PROBE, visit
 from fedapp.randomness import generator
 from fedapp.settings import Training
@@ -83,11 +86,15 @@ class _Runs:
             if before is not None and squares is not None:
                 squares = scaling.smoothed(before, squares)
             self.states[place] = Trained(trained.weights, trained.moments, squares)
-        for network, learner in enumerate(self.blend.learners):
+
+        def scored(network: int) -> Iterator[tuple[Place, Array, Tally]]:
             alike = [place for place in places if place[1] == network]
             weights = [self.states[place].weights for place in alike]
-            scores = learner.tallies(weights, [self.sites[site].validation for site, _ in alike])
-            yield from zip(alike, weights, scores, strict=True)
+            rows = [self.sites[site].validation for site, _ in alike]
+            scores = tallies(self.blend.learners[network], weights, rows)
+            return zip(alike, weights, scores, strict=True)
+
+        return chain(*spread(scored, sorted({network for _, network in places})))
 
     def _train(
         self, places: Sequence[Place], is_probe: bool = False

@@ -43,7 +43,8 @@ def cores() -> int:
 
 
 def spread(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`. Only a few results wait to be used, since each may be large."""
+    """As `map`. Only a few results wait to be used, since each may be large. Within work that
+    is spread already, it is `map`."""
     if cores() == 1 or len(items) == 1:
         yield from map(work, items)
         return

@@ -1,8 +1,8 @@
 """A task and a network for it: all that it takes to run weights on encoded rows."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 
 from fedapp.arrays import Array
-from fedapp.learning.batches import padded
+from fedapp.learning.batches import VECTOR, padded
+from fedapp.learning.cores import spread
 from fedapp.learning.members import Member
 from fedapp.learning.network import MLP, Architecture, Front
-from fedapp.learning.rows import CHUNK_CELLS, Inputs, Rows, chunks
-from fedapp.learning.tasks.base import Tally, Task
+from fedapp.learning.rows import Inputs, chunks
+from fedapp.learning.tasks.base import Task
 from fedapp.settings import Network
 from fedapp.tables.encoding import plain_inputs
-
-SHORT_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -40,25 +39,6 @@ class Learner:
             numbers, codes = plain_inputs(task.schema)
             front = Front(np.array(numbers + codes), len(numbers), member.waves)
         return cls(task, Architecture(inputs, network, *task.head(network), front), member)
-
-    def tallies(self, weights: Sequence[Array], rows: Sequence[Rows]) -> list[Tally]:
-        """Each network's score on its rows. Short sets are padded, and scored in stacks."""
-        found, short = [Tally()] * len(rows), defaultdict(list)
-        for index, own in enumerate(rows):
-            if len(own) > SHORT_ROWS:
-                outputs = outputs_of([self], [weights[index]], own.inputs)[0]
-                found[index] = self.task.tally(outputs, own.targets)
-            elif len(own):
-                short[padded(len(own))].append(index)
-        for places, alike in short.items():
-            is_stacked = len(alike) > 1 and self.can_stack(places)
-            cells = places * self.architecture.width if is_stacked else CHUNK_CELLS
-            for span in chunks(len(alike), cells):
-                stack = alike[span]
-                scored = self._stack_tallies([weights[i] for i in stack], [rows[i] for i in stack])
-                for index, tally in zip(stack, scored, strict=True):
-                    found[index] = tally
-        return found
 
     def can_stack(self, places: int) -> bool:
         """Whether networks get the same bits in a stack as alone, with batches of so many rows.
@@ -85,18 +65,14 @@ class Learner:
                 self._stackable[places] = all(one.equal(other) for one, other in together)
         return self._stackable[places]
 
-    def _stack_tallies(self, weights: Sequence[Array], rows: Sequence[Rows]) -> list[Tally]:
-        shape, like = (len(rows), padded(len(rows[0]))), rows[0].targets
-        inputs = torch.zeros(*shape, self.architecture.inputs)
-        targets = np.zeros((*shape, like.shape[1]), like.dtype)
-        for own, own_inputs, own_targets in zip(rows, inputs.numpy(), targets, strict=True):
-            own_inputs[: len(own)], own_targets[: len(own)] = own.inputs[:], own.targets
-        outputs = self.module(weights).stacked(inputs.mT).double()
-        values = self.task.gauge(outputs.numpy(), targets), self.task.row_losses(outputs, targets)
-        return [
-            Tally(len(own), float(gauges[: len(own)].sum()), float(losses[: len(own)].sum()))
-            for own, gauges, losses in zip(rows, *values, strict=True)
-        ]
+    @cached_property
+    def can_move_rows(self) -> bool:
+        """Whether a row gets the same bits at any place in the smallest batch. It is tried too."""
+        rng, architecture = np.random.default_rng(0), self.architecture
+        module = self.module([(rng.random(architecture.size, np.float32) - 0.4) / 8])
+        row = torch.tensor(rng.random((1, 1, architecture.inputs), np.float32) - 0.4)
+        each = (module.stacked(own.repeat(1, VECTOR, 1).mT) for own in (row, -row, row * 3))
+        return all(bool((outputs == outputs[..., :1]).all()) for outputs in each)
 
     def module(self, weights: Sequence[Array]) -> MLP:
         distinct = weights[:1] if all(own is weights[0] for own in weights) else weights
@@ -109,8 +85,9 @@ def outputs_of(learners: Sequence[Learner], weights: Sequence[Array], inputs: In
     """As [networks, outputs, rows], in double precision. Rows are expanded once for all."""
     modules = [learner.module([own]) for learner, own in zip(learners, weights, strict=True)]
     width = max(learner.architecture.width for learner in learners)
-    pieces = []
-    for span in chunks(len(inputs), width) or [slice(0)]:
+
+    def piece(span: slice) -> Tensor:
         rows = torch.from_numpy(inputs[span].T[None])
-        pieces.append(torch.cat([module.stacked(rows) for module in modules]))
-    return torch.cat(pieces, 2).double()
+        return torch.cat([module.stacked(rows) for module in modules])
+
+    return torch.cat([*spread(piece, chunks(len(inputs), width) or [slice(0)])], 2).double()

@@ -146,6 +146,7 @@ class MLP(nn.Module):
     """Its parameters are views of `weights`: one flat vector, or one row for each network."""
 
     columns: Tensor | None
+    gains: Tensor | None
 
     def __init__(self, architecture: Architecture, weights: Tensor) -> None:
         super().__init__()
@@ -161,7 +162,8 @@ class MLP(nn.Module):
             Linear(views[f"{name}.weight"], views[f"{name}.bias"], views.get(f"{name}.scales"))
             for name in layers
         )
-        self.activation, self.gain = ACTIVATIONS[network.activation], GAINS[network.output]
+        self.activation, gain = ACTIVATIONS[network.activation], GAINS[network.output]
+        self.register_buffer("gains", torch.tensor([[0], [gain]]) if gain else None, False)
         self.wavy_numbers = front.numbers if front and front.waves else 0
         if self.wavy_numbers:
             self.frequencies = nn.Parameter(views["frequencies"])
@@ -169,7 +171,8 @@ class MLP(nn.Module):
         is_choosy = front and len(front.columns) < architecture.inputs
         columns = torch.from_numpy(front.columns) if front and is_choosy else None
         self.register_buffer("columns", columns, persistent=False)
-        self.ordered_parameters = list(map(self.get_parameter, views))  # as in the flat vector
+        named = dict(self.named_parameters())
+        self.ordered_parameters = [named[name] for name in views]  # as in the flat vector
 
     def forward(self, inputs: Tensor) -> Tensor:
         """One network's outputs, [rows, outputs], for encoded inputs, [rows, inputs]."""
@@ -195,7 +198,7 @@ class MLP(nn.Module):
             inputs, value = value, linear.forward(value)
             if trace is not None:
                 trace.append((inputs, value))
-        return nn.functional.pad(value * self.gain, (0, 0, 1, 0)) if self.gain else value
+        return value if self.gains is None else value * self.gains
 
 
 class Mixture(nn.Module):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
@@ -18,7 +19,7 @@ from fedapp.learning.scaling import ScaledSteps
 class Moments:
     """What Adam knew at the end of the last visit."""
 
-    means_and_squares: Tensor
+    means_and_squares: Array
     steps: int
 
 
@@ -49,7 +50,7 @@ class Optimizer:
         self, learner: Learner, kind: str, weights: Tensor, steppings: Sequence[Stepping]
     ) -> None:
         def column(values: Sequence[float]) -> Tensor:
-            return torch.tensor(values, dtype=torch.float32)[:, None]
+            return torch.from_numpy(np.array(values, np.float32)[:, None])
 
         self.weights, first = weights, steppings[0]
         inverses = [own.inverse_scales for own in steppings if own.inverse_scales is not None]
@@ -65,7 +66,7 @@ class Optimizer:
             for pull, own in zip(self.pull.numpy(), steppings, strict=True):
                 if own.correction is not None:
                     pull[: len(own.correction)] += own.correction
-        self.moments = torch.zeros(2, *weights.shape) if kind == "adam" else None
+        self.moments = np.zeros((2, *weights.shape), np.float32) if kind == "adam" else None
         for network, own in enumerate(steppings):
             if own.moments and self.moments is not None:
                 self.moments[:, network] = own.moments.means_and_squares
@@ -78,7 +79,7 @@ class Optimizer:
         decay, pull = (None if part is None else part[:count] for part in (self.decay, self.pull))
         descend: Callable[[], object] = partial(weights.addcmul_, gradients, rates, value=-1)
         if self.moments is not None:
-            means, squares = self.moments[:, :count]
+            means, squares = map(torch.from_numpy, self.moments[:, :count])
             descend = partial(
                 adam, [weights], [gradients], [means], [squares], [], [self.steps],
                 lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,

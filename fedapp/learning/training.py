@@ -20,13 +20,15 @@ from fedapp.learning.recipe import Recipe
 from fedapp.learning.rows import Rows
 from fedapp.settings import Network
 
-# A stack's weights and activations. Smaller ones are not worth a thread, and larger ones fall out
-# of the cache.
-SMALLEST_STACK, LARGEST_STACK = 150_000, 700_000
+# A stack's weights, and its activations with their gradients. Smaller ones are not worth a thread,
+# and larger ones fall out of the cache.
+SMALLEST_STACK, LARGEST_STACK = 200_000, 1_400_000
 
 
-class Gradients(Protocol):
-    """Another way from the rows' losses to a step's gradient, as differential privacy needs."""
+class PrivateTraining(Protocol):
+    """Differential privacy's own batches, and its way from the rows' losses to a gradient."""
+
+    def schedule(self, rows: int) -> Array: ...
 
     def __call__(self, losses: Tensor, trace: Trace, shares: Tensor, out: Tensor) -> None: ...
 
@@ -41,7 +43,7 @@ class Job:
     schedule: Array  # the rows of each step
     stepping: Stepping
     rng: np.random.Generator  # for dropout
-    private: Gradients | None = None
+    private: PrivateTraining | None = None
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,14 @@ def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
     stacks = []
     for group in alike.values():
         learner, places = jobs[group[0]].learner, jobs[group[0]].schedule.shape[1]
-        cells = learner.architecture.size + places * learner.architecture.width
+        cells = learner.architecture.size + 2 * places * learner.architecture.width
         cells *= len(group)
         idle_cores = 1 if learner.member else cores()  # the other members take the others
         count = max(math.ceil(cells / LARGEST_STACK), min(idle_cores, cells // SMALLEST_STACK))
         count = min(count + -count % idle_cores * (count > 1), len(group))
         count = count if count == len(group) or learner.can_stack(places) else len(group)
         stacks += [group[first::count] for first in range(count)]
-    return stacks
+    return sorted(stacks, key=lambda stack: -len(stack) * jobs[stack[0]].learner.architecture.size)
 
 
 def _train_stack(recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:

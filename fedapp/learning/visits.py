@@ -10,7 +10,7 @@ from fedapp.learning.learner import Learner
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.recipe import MOST_DECAY, Recipe
 from fedapp.learning.rows import Rows
-from fedapp.learning.training import Job
+from fedapp.learning.training import Job, PrivateTraining
 
 PROBE = 0  # a blend's cycle that only measures the gradients, by a short way of plain steps
 PROBE_RATE = 0.05  # over the whole visit
@@ -25,18 +25,21 @@ def visit(
     rows: Rows,
     rng: np.random.Generator,
     stepping: Stepping,
+    private: PrivateTraining | None = None,
 ) -> Job:
     """The recipe fills in the rate and the weight decay of `stepping`."""
-    if learner.member and recipe.pace:
+    rate, decay = recipe.rate_at(cycle), recipe.weight_decay
+    if private:
+        schedule = private.schedule(len(rows))
+    elif learner.member and recipe.pace:
         steps, batch_size, factor = recipe.pace.visit(len(rows), recipe.batch_size)
         schedule = drawn_batches(len(rows), steps, batch_size, rng)
         warming, prior = min(cycle / WARMING_CYCLES, 1), learner.member.prior / recipe.pace.rows
-        rate = learner.member.rate * recipe.rate_at(cycle) * factor * warming
-        decay = max(recipe.weight_decay, min(prior, MOST_DECAY))
+        rate = learner.member.rate * rate * factor * warming
+        decay = max(decay, min(prior, MOST_DECAY))
         if cycle == PROBE:
             rate, decay = PROBE_RATE / steps, 0
     else:
         schedule = shuffled_batches(len(rows), recipe.batch_size, recipe.local_epochs, rng)
-        rate, decay = recipe.rate_at(cycle), recipe.weight_decay
     stepping = replace(stepping, rate=rate, weight_decay=decay)
-    return Job(learner, weights, rows, schedule, stepping, rng)
+    return Job(learner, weights, rows, schedule, stepping, rng, private)

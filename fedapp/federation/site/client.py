@@ -5,7 +5,7 @@ only itself in each stack.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -219,13 +219,15 @@ def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator
     request, opened = unpack(calls[0].config[RECORD], protocol.Fitting), works[0].opened
     is_summed = isinstance(request, protocol.Train)
     idle = request.idle if is_summed else ()
-    validates = is_summed and request.validates
-    tallies = [[Tally()] * len(request.networks)] * len(sites)
-    if validates:
-        tallies = validate_together(works, calls[0].weights, request.networks)
+
+    @cache  # when the first site has trained, so that no core waits for it
+    def tallies() -> list[list[Tally]]:
+        if is_summed and request.validates:
+            return validate_together(works, calls[0].weights, request.networks)
+        return [[Tally()] * len(request.networks)] * len(sites)
 
     def share(index: int, update: Array, rows: int) -> Reply:
-        own = sums.cycle_sums(tallies[index], rows)
+        own = sums.cycle_sums(tallies()[index], rows)
         return sites[index].share(works[index], calls[index], own, update)
 
     busy = []

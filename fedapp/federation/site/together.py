@@ -11,10 +11,12 @@ from fedapp.federation import protocol, sums
 from fedapp.federation.protocol import SQUARES, Call
 from fedapp.federation.site.work import Work
 from fedapp.learning.blend import Blend
+from fedapp.learning.cores import spread
 from fedapp.learning.optimizer import Stepping
 from fedapp.learning.scaling import inverse_scales
 from fedapp.learning.tasks.base import Tally
 from fedapp.learning.training import Trained, train
+from fedapp.learning.validating import tallies
 from fedapp.privacy import rounding
 
 
@@ -45,13 +47,14 @@ def validate_together(
 ) -> list[list[Tally]]:
     """For each site, a tally for each network."""
     blend, rows = works[0].opened.blend, [work.scorable(work.validation) for work in works]
-    by_network = [
-        blend.learners[network].tallies([weights[blend.spans[network]]] * len(works), rows)
-        for network in networks
-    ]
+
+    def scored(network: int) -> list[Tally]:
+        return tallies(blend.learners[network], [weights[blend.spans[network]]] * len(works), rows)
+
+    by_network = list(spread(scored, networks))
     return [
-        [rounding.for_a_sum(tally, blend.task, work.min_count) for tally in tallies]
-        for work, *tallies in zip(works, *by_network, strict=True)
+        [rounding.for_a_sum(tally, blend.task, work.min_count) for tally in own]
+        for work, *own in zip(works, *by_network, strict=True)
     ]
 
 

@@ -1,7 +1,7 @@
 """A site's rows, encoded for one plan, and the work that is done on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, starmap
 from typing import Self
@@ -146,9 +146,7 @@ class Work:
         if blend.members:
             raise RefusalError("A blend cannot be trained under differential privacy.")
         private = PrivateSteps.plan(learner, len(self.split.training), recipe, greeting.privacy)
-        stepping = replace(stepping, rate=recipe.rate_at(cycle), weight_decay=recipe.weight_decay)
-        schedule = private.schedule(len(self.training))
-        return Job(learner, weights, self.training, schedule, stepping, private.rng, private)
+        return visit(learner, recipe, cycle, weights, self.training, private.rng, stepping, private)
 
     def outputs(self, weights: Array, rows: Rows) -> Tensor:
         """A finished model's. The last of each part is kept, as several messages ask about it."""
