@@ -1,5 +1,6 @@
 """The commands for one machine."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -153,7 +154,9 @@ def inspect(options: Namespace) -> None:
     split = own_split(table, np.arange(table.rows), settings.part(Holdout))
     summary = summarise(table, split, settings.min_count)
     if options.json:
-        print(to_json(summary).decode(), end="")
+        sys.stdout.buffer.write(to_json(summary))
+        for note in table.notes:
+            print(printable(note), file=sys.stderr)
     else:
         show_summary(stem(options.file), settings, summary, table)
 

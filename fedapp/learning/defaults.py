@@ -32,7 +32,7 @@ def for_a_blend(
     """`momentum` is the server's in parallel learning, and None in a chain or at one site.
     The recipe's rate is a factor on each member's own."""
     rows, sites = sum(site_rows), len(site_rows)
-    sampled = min(MOST_ROWS_A_CYCLE / rows, 0.75)
+    sampled = drawn_rows(rows) / rows
     # Each visit has a price of its own, so very many sites get fewer cycles.
     if momentum is None:
         cycles = _within(BLEND_CYCLES * math.sqrt(16 / sites), 30, BLEND_CYCLES)
@@ -58,6 +58,11 @@ def for_a_blend(
         "earliest_stop": 0 if request.patience else cycles // 2,
     }
     return Recipe(**vars(request) | chosen, server_momentum=momentum or 0.0, pace=pace)
+
+
+def drawn_rows(rows: int) -> float:
+    """How many of so many a blend's cycle trains on."""
+    return min(0.75 * rows, MOST_ROWS_A_CYCLE)
 
 
 def for_one_site(request: Training, rows: int) -> Recipe:

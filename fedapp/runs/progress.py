@@ -20,7 +20,7 @@ class Progress(Struct, frozen=True):
     cycles: int = 0
     is_notice: bool = False  # it stays on the screen
     is_detail: bool = False  # a log can do without it
-    baselines: int = 0  # that follow the cycles, and take about as long each
+    baselines: float = 0  # they follow the cycles, and take about so many times as long
 
     def is_minor(self) -> bool:
         """Whether a log can do without it, and so get some ten lines of cycles."""

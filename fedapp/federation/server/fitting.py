@@ -10,6 +10,7 @@ from fedapp.federation import protocol
 from fedapp.federation.server.cycles import Cycles
 from fedapp.federation.server.examining import validation_scores
 from fedapp.federation.server.panel import Panel
+from fedapp.learning.defaults import drawn_rows
 from fedapp.learning.linear import LinearFit, Terms, fit_linear
 from fedapp.learning.mixing import fit_shares, mixing_sums
 from fedapp.learning.selection import Place, Selection, run_cycles
@@ -56,8 +57,7 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
     """Each network's weights from its best cycle."""
     blend, recipe, selections = panel.blend, panel.plan.recipe, panel.adder.state.selections
     cycles = Cycles(panel, settings, start)
-    has_baselines = settings.baselines and not settings.hides("scores")
-    baselines = has_baselines * (1 + panel.adder.sites.are_simulated)
+    baselines = _baselines_work(panel) if settings.baselines and not settings.hides("scores") else 0
 
     def advance(places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
         weights, scores = cycles.advance(tuple(network for _, network in places))
@@ -72,6 +72,14 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
 
     run_cycles(advance, [selections], [recipe])
     return np.concatenate([own.weights for own in selections])
+
+
+def _baselines_work(panel: Panel) -> float:
+    """In times the federation's. A blend draws only so many rows in a cycle, but each site's own
+    blend draws as many."""
+    sites, drawn = panel.adder.sites, drawn_rows if panel.blend.members else float
+    rows = [sites.summaries[name].training_rows for name in panel.names]
+    return sum(map(drawn, rows)) / drawn(sum(rows)) + sites.are_simulated
 
 
 def _fit_exactly(panel: Panel, watch: Watcher) -> LinearFit:
