@@ -27,7 +27,8 @@ class Scaffold(FedAvg):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         (self.start,) = parameters_to_ndarrays(parameters)
-        self.control, rows = np.zeros_like(self.start), sum(self.sizes.values())
+        self.control = np.zeros_like(self.start)
+        rows = sum(self.sizes.values())
         for name in sorted(self.controls):
             self.control += self.controls[name] * (self.sizes[name] / rows)
         return [

@@ -79,7 +79,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             raise FedappError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        cells, y = self._cells(X, reset=True), column_or_1d(y, warn=True)
+        cells = self._cells(X, reset=True)
+        y = column_or_1d(y, warn=True)
         check_consistent_length(X, y, sites, groups)
         if len(y) == 1:
             raise FedappError("Training needs more than 1 sample.")
@@ -122,7 +123,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
 
     def _settings(self, rows: int, has_sites: bool) -> Settings:
         own = self.get_params()
-        others, seed = own.pop("settings") or {}, own.pop("random_state")
+        others = own.pop("settings") or {}
+        seed = own.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         stated = {

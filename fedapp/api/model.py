@@ -125,12 +125,14 @@ class Model:
         table, ids = unlabelled_table(cells, self.reading, self.schema.kinds, id_column)
         columns = {} if ids is None else {id_column: ids}
         notes = [*table.notes, *misfit_rows(table, self.schema)]
-        task, predictions = self.blend.task, self._predictions(table)
+        task = self.blend.task
+        predictions = self._predictions(table)
         files.write(target, csv_bytes(columns | task.columns(predictions)))
         return table.rows, [*notes, *task.prediction_caveats(predictions)]
 
     def _predictions(self, table: Table) -> dict[str, Array]:
-        encoder, blend = Encoder(self.schema), self.blend
+        encoder = Encoder(self.schema)
+        blend = self.blend
 
         def block(rows: Array) -> dict[str, torch.Tensor]:
             return blend.task.predictions(blend.outputs(self.weights, encoder.encode(table, rows)))
@@ -150,7 +152,8 @@ class Model:
 
 def load(run: str | Path) -> Model:
     """The model in a run folder."""
-    stored, folder = storing.load(Path(run)), Path(run).absolute()
+    stored = storing.load(Path(run))
+    folder = Path(run).absolute()
     return Model(
         stored.blend, stored.weights, stored.settings.part(Reading), folder, stored.offsets
     )

@@ -31,7 +31,8 @@ OPSET_FOR_LISTS = 20  # the first with regular expressions
 class _Predictions(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.task = model.to_torch(), model.blend.task
+        self.network = model.to_torch()
+        self.task = model.blend.task
 
     def forward(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         return self.task.predictions(self.network(inputs).mT)
@@ -63,7 +64,8 @@ class _Graph:
 
 def to_onnx(model: Model) -> bytes:
     """Each column is a one-dimensional input: doubles for numbers and dates, else strings."""
-    graph, schema = _Graph(), model.schema
+    graph = _Graph()
+    schema = model.schema
     opset = OPSET_FOR_LISTS if any(own.is_list for own in schema.categories) else OPSET
     network, results = _exported(model, opset)
     graph.add("Identity", _encode(graph, model), name=network.input[0].name)
@@ -99,7 +101,8 @@ def to_onnx(model: Model) -> bytes:
 
 def _exported(model: Model, opset: int) -> tuple[onnx.GraphProto, dict[str, torch.Tensor]]:
     """The network and the task's last step by torch's exporter, and an example of their results."""
-    module, example = _Predictions(model).eval(), torch.zeros(3, model.schema.inputs)
+    module = _Predictions(model).eval()
+    example = torch.zeros(3, model.schema.inputs)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)  # it lists the libraries that are not installed
@@ -120,7 +123,8 @@ def _exported(model: Model, opset: int) -> tuple[onnx.GraphProto, dict[str, torc
 
 def _encode(graph: _Graph, model: Model) -> str:
     """The steps of `Encoder.encode` and `Features`, with their constants."""
-    schema, encoder = model.schema, Encoder(model.schema)
+    schema = model.schema
+    encoder = Encoder(model.schema)
     blocks, codes = [], []
     for category in schema.categories:
         codes += _options(graph, category) if category.is_list else [_code(graph, category, model)]

@@ -81,7 +81,8 @@ def _values(
     if isinstance(data, pd.DataFrame):
         if more or values.get("engine", "local") != "local":
             raise FedappError("Give one DataFrame, with site_column if need be, on engine local.")
-        cells, values["data"] = frame_cells(data, "The DataFrame"), "DataFrame"
+        cells = frame_cells(data, "The DataFrame")
+        values["data"] = "DataFrame"
     elif sources := [*([data] if isinstance(data, str | os.PathLike) else data), *more]:
         values["data"] = sources
     return values, cells

@@ -153,7 +153,9 @@ def keygen(options: Namespace) -> None:
     from fedapp.deployment.consortium import check_site_name
 
     check_site_name(options.site)
-    private, public, key = Path(f"{options.site}.key"), Path(f"{options.site}.pub"), keys.new_key()
+    private = Path(f"{options.site}.key")
+    public = Path(f"{options.site}.pub")
+    key = keys.new_key()
     if private.exists() or public.exists():
         raise FedappError(f"{private} or {public} exists. Move it away first.")
     files.write(private, key.encode(), private=True)
@@ -186,8 +188,10 @@ def _consortium(options: Namespace) -> "Consortium":
 
 def _become_service() -> None:
     """Log to the terminal, and take a service manager's stop signal like Ctrl-C."""
-    logger, handler = logging.getLogger("fedapp"), logging.StreamHandler()
+    logger = logging.getLogger("fedapp")
+    handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers = [handler]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -39,7 +39,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_command(commands: Any, command: Command, usage: str) -> argparse.ArgumentParser:
-    name, text = command.__name__.replace("_", "-"), command.__doc__ or ""
+    name = command.__name__.replace("_", "-")
+    text = command.__doc__ or ""
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=text.splitlines()[0], description=text, usage=f"fedapp {name} {usage}"
     )
@@ -54,7 +55,8 @@ def add_settings(
         "--config", metavar="FILE", help="A TOML file of settings. Flags override it."
     )
     for group in groups:
-        section, defaults = parser.add_argument_group(group.__doc__), group().flat()
+        section = parser.add_argument_group(group.__doc__)
+        defaults = group().flat()
         for key, annotation in group.annotations().items():
             if key in without:
                 continue

@@ -75,7 +75,8 @@ class Consortium:
             raise FedappError(f"{folder} exists. Choose another folder, or use `fedapp add-site`.")
         with files.draft_of(folder, last=REGISTER) as draft:
             draft.mkdir(mode=0o700)
-            made, key = cls(draft), keys.new_key()
+            made = cls(draft)
+            key = keys.new_key()
             files.write(draft / "authority.key", key.encode(), private=True)
             files.write(made.authority, keys.authority_certificate(key).encode())
             made._store(Register(FORMAT, address, [], {}, []))

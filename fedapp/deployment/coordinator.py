@@ -60,17 +60,16 @@ class Members:
 
 
 def serve(consortium: Consortium, listen: str) -> None:
-    register, home = consortium.register(), consortium.flower_home
+    register = consortium.register()
+    home = consortium.flower_home
     _check_certificates(consortium)
     with (
         files.locked(home / ".lock", f"A coordinator is running for {consortium.folder} already."),
         _listener(listen, register.address) as public,
     ):
-        port, authority, pem = (
-            free_port(),
-            consortium.authority.absolute(),
-            consortium.server_pem.absolute(),
-        )
+        port = free_port()
+        authority = consortium.authority.absolute()
+        pem = consortium.server_pem.absolute()
         connection = {"address": f"{LOOPBACK}:{port}", "root-certificates": str(authority)}
         files.write(home / "config.toml", connection_config(CONNECTION, connection).encode())
         options: list[str | Path] = [
@@ -147,10 +146,8 @@ def _check_certificates(consortium: Consortium) -> None:
         raise FedappError(
             f"{consortium.server_pem} is damaged. Run `fedapp renew {consortium.folder}`."
         ) from None
-    end, remedy = (
-        keys.expiry(consortium.server_pem.read_bytes()),
-        f"`fedapp renew {consortium.folder}`",
-    )
+    end = keys.expiry(consortium.server_pem.read_bytes())
+    remedy = f"`fedapp renew {consortium.folder}`"
     if end < datetime.now(UTC):
         raise FedappError(f"The certificate expired on {end:%Y-%m-%d}. Run {remedy}.")
     if end < datetime.now(UTC) + timedelta(days=30):

@@ -59,11 +59,14 @@ class GuardedClient(SiteClient):
     cores = 0  # all
 
     def __init__(self, read: Reader, settings: SiteSettings, folder: Path) -> None:
-        self.read, self.settings, self.reading = read, settings, settings.part(Reading)
+        self.read = read
+        self.settings = settings
+        self.reading = settings.part(Reading)
         self.run_reading = self.reading
         self.as_offered = read(self.reading, bool(settings.max_epsilon))
         super().__init__(self.as_offered, lru_cache(maxsize=1)(OpenPlan.unpack), _secret(folder))
-        self.folder, self.ledger = folder, Ledger(folder)
+        self.folder = folder
+        self.ledger = Ledger(folder)
         self.allows_single_updates = (
             settings.allow_single_updates and not settings.require_secure_aggregation
         )
@@ -74,7 +77,9 @@ class GuardedClient(SiteClient):
 
     def answer(self, message: Message) -> Message:
         """Nothing leaves without its line in the audit log, and no exception's text at all."""
-        run_id, self.records, self.is_masked = message.metadata.run_id, [], False
+        run_id = message.metadata.run_id
+        self.records = []
+        self.is_masked = False
         try:
             reply = self.app(message, Context(run_id, 0, {}, RecordDict(), {}))
         except Exception:

@@ -98,11 +98,9 @@ def _certificate(
     def name(text: str) -> x509.Name:
         return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
-    signer, public, now = (
-        private_key(authority_key),
-        private_key(key).public_key(),
-        datetime.now(UTC),
-    )
+    signer = private_key(authority_key)
+    public = private_key(key).public_key()
+    now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
         name("fedapp authority"), name(subject), public, x509.random_serial_number(),
         now - timedelta(days=2), now + timedelta(days=days),

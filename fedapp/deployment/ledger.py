@@ -44,7 +44,8 @@ class Ledger:
 
     def once(self, run: str, step: str, kind: type[Reply], value: Reply) -> Reply:
         """Asked again, as after a crash, a site repeats its reply. Fresh noise would cost more."""
-        path, bare = self.replies / run / f"{step}.reply", self.replies / run / step
+        path = self.replies / run / f"{step}.reply"
+        bare = self.replies / run / step
         if not (path.exists() or bare.exists()):
             files.write(path, pack(records.sealed({"format": FORMAT, "reply": pack(value)})))
         try:

@@ -18,7 +18,8 @@ from flwr.app import Message
 from fedapp.federation.flower import internals as flower
 from fedapp.federation.flower.internals import fleet_calls, object_calls, objects
 
-LARGEST_REPLY, ATTEMPTS = 2 << 30, 5
+LARGEST_REPLY = 2 << 30
+ATTEMPTS = 5
 Pulled = fleet_calls.PullMessagesResponse
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,8 @@ class Mailbox:
     def hand_out(self, pulled: Pulled) -> Pulled:
         """A site that asks again without having read its message never got it, and does now."""
         if not pulled.messages_list:
-            again, self.unconfirmed = self.unconfirmed, None
+            again = self.unconfirmed
+            self.unconfirmed = None
             return again or pulled
         self.instruction = flower.message_from_proto(pulled.messages_list[0])
         self.readable = _ids(pulled.message_object_trees[0])
@@ -69,7 +71,8 @@ class Mailbox:
     ) -> fleet_calls.PushMessagesResponse:
         if not len(request.messages_list) == len(request.message_object_trees) == 1:
             raise ForbiddenError
-        claimed, tree = request.messages_list[0].metadata, request.message_object_trees[0]
+        claimed = request.messages_list[0].metadata
+        tree = request.message_object_trees[0]
         instruction = self._instruction_with(claimed.reply_to_message_id)
         self.upload = Upload(instruction, tree.object_id, _ids(tree))
         return fleet_calls.PushMessagesResponse(

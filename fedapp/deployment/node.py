@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 class SuperNode:
     def __init__(self, kit: Kit, folder: Path, clock: Clock) -> None:
         self.key, self.public_key = keys.private_key(kit.key), keys.public_half(kit.key)
-        self.clock, self.id_file = clock, folder / "node-id"
+        self.clock = clock
+        self.id_file = folder / "node-id"
         self.http = connection_to(kit)
         self.http.auth = self._sign
         self.fleet = flower.api_client(flower.FleetHttpClient, f"https://{kit.address}", self.http)
@@ -68,10 +69,8 @@ class SuperNode:
         request = fleet_calls.ActivateNodeRequest(
             public_key=self.public_key.encode(), heartbeat_interval=HEARTBEAT_SECONDS
         )
-        node, ended = (
-            flower.Node(node_id=self.fleet.ActivateNode(request).node_id),
-            threading.Event(),
-        )
+        node = flower.Node(node_id=self.fleet.ActivateNode(request).node_id)
+        ended = threading.Event()
         files.write(self.id_file, str(node.node_id).encode())
         threading.Thread(target=self._beat, args=[node, ended], daemon=True).start()
         try:
@@ -99,7 +98,8 @@ class SuperNode:
         pulled = self.fleet.PullMessages(fleet_calls.PullMessagesRequest(node=node))
         if not pulled.messages_list:
             return None
-        run_id, tree = pulled.messages_list[0].metadata.run_id, pulled.message_object_trees[0]
+        run_id = pulled.messages_list[0].metadata.run_id
+        tree = pulled.message_object_trees[0]
         with _unless_withdrawn():
             return flower.pull_message(self.fleet, node, run_id, tree)
         return None

@@ -62,7 +62,8 @@ def serve(kit: Kit, data: Reader, settings: SiteSettings, folder: Path) -> NoRet
         handler = logging.FileHandler(folder / "site.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("fedapp").addHandler(handler)
-        client, said = GuardedClient(data, settings, folder), ""
+        client = GuardedClient(data, settings, folder)
+        said = ""
 
         if spent := client.ledger.spent():
             log.info("Epsilon spent so far: %g.", spent)

@@ -21,7 +21,8 @@ from fedapp.tables.spellings import key
 def evaluate(given: Settings, watch: Watcher, cells: Cells | None = None) -> None:
     """`cells` takes the place of the file that the settings name."""
     earlier = earlier_run(given.start_from)
-    settings, stored = earlier.handed_down(given), earlier.model.settings
+    settings = earlier.handed_down(given)
+    stored = earlier.model.settings
     check_free_to_evaluate(Path(settings.out), settings.overwrite)
     watch(Progress("Reading the data"))
     kinds = earlier.model.blend.task.schema.kinds

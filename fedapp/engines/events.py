@@ -45,7 +45,8 @@ class Events:
 
 class EventReader:
     def __init__(self, path: Path) -> None:
-        self.path, self.position = path, 0
+        self.path = path
+        self.position = 0
         path.touch()
 
     def new_events(self) -> list[Event]:

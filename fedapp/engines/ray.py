@@ -18,7 +18,8 @@ def run_on_ray(settings: Settings, nodes: int, watch: Watcher) -> None:
     """The `ServerApp` writes the run folder, so the paths in `settings` must be absolute."""
     watch(Progress("Starting Flower and Ray"))
     with tempfile.TemporaryDirectory(prefix="fedapp-") as scratch:
-        home, port = Path(scratch), free_port()
+        home = Path(scratch)
+        port = free_port()
         (home / "config.toml").write_text(
             connection_config("own", {"address": f"127.0.0.1:{port}", "insecure": True})
         )

@@ -82,9 +82,11 @@ def _real_sites(
         )
     hasten_transfers(LOCAL_TRANSFER_SECONDS)
     link = GridLink(grid, settings.site_timeout, signals)
-    deadline, missing = time.monotonic() + patience, list[str]()
+    deadline = time.monotonic() + patience
+    missing = list[str]()
     while True:
-        online, before = set(grid.get_node_ids()), missing
+        online = set(grid.get_node_ids())
+        before = missing
         missing = sorted(name for name, node in roster.items() if node not in online)
         if not missing or time.monotonic() > deadline:
             break

@@ -70,7 +70,8 @@ class SimulatedClient(SiteClient):
         works = [work for work in works if work.name not in work.plan.held_out]
         if isinstance(request, Offsets):
             return {work.name: work.offset(call.weights, request.prior).tolist() for work in works}
-        blend, seed = works[0].opened.blend, works[0].plan.greeting.holdout.seed
+        blend = works[0].opened.blend
+        seed = works[0].plan.greeting.holdout.seed
         # The same test rows as the federation's: not those of a site that withholds its scores.
         test = _joined([work.scorable(work.test) for work in works])
         score = partial(blend.task.scores, targets=test.targets, min_count=works[0].min_count)
@@ -84,7 +85,9 @@ class SimulatedClient(SiteClient):
 
     def _boosted(self, works: list[Work]) -> Array:
         """Trees take each column as it is, so the rows are encoded afresh and not expanded."""
-        opened, seen, test = works[0].opened, [], []
+        opened = works[0].opened
+        seen = []
+        test = []
         for work in works:
             table, split = work.table, work.split
             seen.append(opened.usable_rows(table, np.r_[split.training, split.validation]))
@@ -108,7 +111,8 @@ def load_tables(
     settings: Settings, sources: Mapping[str, Path | Cells] | None = None
 ) -> dict[str, Table]:
     """By default, what `data` names: each file under its stem, or the named dataset."""
-    reading, stored = settings.part(Reading), None
+    reading = settings.part(Reading)
+    stored = None
     if dataset := DATASETS.get(settings.data[0]):
         # Whole numbers there are classes, and test rows are drawn at random as in the paper.
         classes = () if reading.task else (dataset.label,)
@@ -167,7 +171,8 @@ def simulated_clients(
 
 
 def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[SiteData]:
-    (table,), count = tables.values(), settings.clients or DEFAULT_CLIENTS
+    (table,) = tables.values()
+    count = settings.clients or DEFAULT_CLIENTS
     simulation = replace(settings.part(Simulation), clients=count)
 
     @lru_cache(maxsize=1)
@@ -196,7 +201,8 @@ def _virtual_sites(tables: dict[str, Table], settings: Settings) -> list[SiteDat
 def _natural_sites(tables: dict[str, Table], settings: Settings) -> list[SiteData]:
     sites: list[SiteData] = []
     for file, table in tables.items():
-        names, members = [file], [np.arange(table.rows)]
+        names = [file]
+        members = [np.arange(table.rows)]
         if table.sites is not None:
             names = table.sites.categories.tolist()
             members = group(table.sites.codes, len(names))

@@ -84,7 +84,8 @@ def follow(events: EventReader, watch: Watcher, ending: Callable[[], str]) -> No
     while True:
         reason = ""
         if time.monotonic() - checked > CHECK_SECONDS:
-            reason, checked = ending(), time.monotonic()
+            reason = ending()
+            checked = time.monotonic()
         for event in events.new_events():
             checked = time.monotonic()
             if event.progress:

@@ -196,7 +196,8 @@ def unpack_update(
     position = 0
     for whole, gain in zip(wholes, (1, SQUARES_GAIN), strict=True):
         for span in (blend.spans[network] for network in networks):
-            start, position = position, position + span.stop - span.start
+            start = position
+            position = position + span.stop - span.start
             whole[span] = update[start:position] / np.float32(gain)
     return wholes[0], np.abs(wholes[1])
 

@@ -71,7 +71,8 @@ class _Runs:
     def finish(self) -> Iterator[tuple[Array, list[Tally]]]:
         if self.blend.members:
             for place, probed in self._train(self.places, is_probe=True):
-                learner, start = self.blend.learners[place[1]], self.states[place].weights
+                learner = self.blend.learners[place[1]]
+                start = self.states[place].weights
                 assert probed.squares is not None
                 start = scaling.screened(learner, start, probed.weights, probed.squares)
                 self.states[place] = Trained(start, squares=probed.squares)
@@ -82,7 +83,8 @@ class _Runs:
 
     def _advance(self, places: list[Place]) -> Iterator[tuple[Place, Array, Tally]]:
         for place, trained in self._train(places):
-            before, squares = self.states[place].squares, trained.squares
+            before = self.states[place].squares
+            squares = trained.squares
             if before is not None and squares is not None:
                 squares = scaling.smoothed(before, squares)
             self.states[place] = Trained(trained.weights, trained.moments, squares)
@@ -100,7 +102,8 @@ class _Runs:
         self, places: Sequence[Place], is_probe: bool = False
     ) -> Iterator[tuple[Place, Trained]]:
         def job(place: Place) -> Job:
-            (site, network), state = place, self.states[place]
+            (site, network) = place
+            state = self.states[place]
             cycle = PROBE if is_probe else len(self.selections[site][network].history) + 1
             inverse = None if state.squares is None else scaling.inverse_scales(state.squares)
             return visit(
@@ -115,7 +118,8 @@ class _Runs:
     def _with_shares(self, weights: Array, rows: Rows) -> Array:
         if not self.blend.members:
             return weights
-        task, each = self.blend.task, self.blend.each_output(weights, rows.inputs)
+        task = self.blend.task
+        each = self.blend.each_output(weights, rows.inputs)
         shares = fit_shares(
             task, self.blend.first_shares(), lambda _, at: mixing_sums(task, each, rows.targets, at)
         )

@@ -62,7 +62,8 @@ def stacked_batches(
     rows: Sequence[Rows], schedules: Sequence[Array], width: int
 ) -> Iterator[Batch]:
     """The longest schedule comes first, so a stack only ever loses networks at its end."""
-    places, like = schedules[0].shape[1], rows[0].targets
+    places = schedules[0].shape[1]
+    like = rows[0].targets
     for steps in chunks(len(schedules[0]), len(rows) * places * width):
         parts = [schedule[steps] for schedule in schedules if len(schedule) > steps.start]
         shape = (len(parts), steps.stop - steps.start, places)

@@ -102,7 +102,8 @@ class Blend:
     def shifted(self, weights: Array, offset: Array) -> Array:
         """A finished model's weights, with so much added to each output."""
         index = int(self.shares(weights).argmax())
-        architecture, weights = self.learners[index].architecture, weights.copy()
+        architecture = self.learners[index].architecture
+        weights = weights.copy()
         if gain := GAINS[architecture.network.output]:
             offset = np.diff(offset) / gain
         last = f"linears.{len(architecture.network.hidden)}.bias"

@@ -37,7 +37,8 @@ class Boosting:
 
     def _fit(self, kind: Any, labels: Array, strata: Array) -> Any:
         """Each stratum's first row trains, as the trees must have seen every class."""
-        columns, is_number = self._columns(self.training), [False] * self.test.numbers.shape[1]
+        columns = self._columns(self.training)
+        is_number = [False] * self.test.numbers.shape[1]
         is_held = np.random.default_rng(self.seed).permutation(len(labels)) % 10 == 0
         is_held[np.unique(strata, return_index=True)[1]] = False
         held = {"X_val": columns[is_held], "y_val": labels[is_held]} if is_held.any() else {}
@@ -50,7 +51,8 @@ class Boosting:
 
     def _columns(self, rows: Features) -> Array:
         """The numbers, then the categories' codes. NaN is missing, or too rare for the trees."""
-        count, numbers = rows.encoder.first_flag, rows.numbers.copy()
+        count = rows.encoder.first_flag
+        numbers = rows.numbers.copy()
         flagged = rows.encoder.flagged
         numbers[:, flagged] = np.where(rows.codes[:, count:], numbers[:, flagged], np.nan)
         codes = rows.codes[:, :count].astype(np.float32)

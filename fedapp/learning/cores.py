@@ -25,7 +25,8 @@ _cores = ContextVar("cores", default=1)
 def computing(workers: int = 0) -> Iterator[None]:
     """Let `spread` use so many cores, or with 0 all that this process may."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads, token = torch.get_num_threads(), _cores.set(workers or available or 1)
+    threads = torch.get_num_threads()
+    token = _cores.set(workers or available or 1)
     # After it has freed one large block, glibc keeps such blocks and spares us their page faults.
     np.empty(31 << 20, np.uint8)
     try:

@@ -36,14 +36,16 @@ def for_a_blend(
     # Each visit has a price of its own, so very many sites get fewer cycles.
     if momentum is None:
         cycles = _within(BLEND_CYCLES * math.sqrt(16 / sites), 30, BLEND_CYCLES)
-        pace, batch_size = Pace(_within(rows / 32, 2, 16), sampled, rows, is_chain=True), 32
+        pace = Pace(_within(rows / 32, 2, 16), sampled, rows, is_chain=True)
+        batch_size = 32
         rate = 1.3 * BLEND_CYCLES / cycles
     else:
         cycles = _within(BLEND_CYCLES * math.sqrt(32 / sites), 50, BLEND_CYCLES)
         # With each further step, skewed sites drift apart. Only few sites, whose mean is noisy,
         # and very large ones, which have far to go, take more than three.
         steps = _within(min(rows / sites / 16, max(24 / sites, rows / sites / 2000)), 3, 6)
-        pace, batch_size = Pace(steps, sampled, rows), 32 * _within(16 / sites, 1, 4)
+        pace = Pace(steps, sampled, rows)
+        batch_size = 32 * _within(16 / sites, 1, 4)
         rate = (10 / steps) ** 0.8 * ((1 - momentum) / (1 - BLEND_MOMENTUM)) ** 0.6
     cycles = request.cycles or cycles
     # Without validation rows, nothing can tell that a member overfits.

@@ -53,7 +53,8 @@ def share(part: float, whole: float) -> Estimate | None:
     """
     if whole < 1e-6:
         return None
-    value, widened = min(part / whole, 1), whole + Z_95**2
+    value = min(part / whole, 1)
+    widened = whole + Z_95**2
     centre = (part + Z_95**2 / 2) / widened
     margin = Z_95 * math.sqrt(whole * value * (1 - value) + Z_95**2 / 4) / widened
     return Estimate(float(value), float(max(centre - margin, 0)), float(min(centre + margin, 1)))

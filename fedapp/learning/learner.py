@@ -33,7 +33,8 @@ class Learner:
 
     @classmethod
     def of_member(cls, task: Task, member: Member) -> Self:
-        inputs, network = task.schema.inputs, member.network
+        inputs = task.schema.inputs
+        network = member.network
         front = Front(np.arange(inputs))
         if member.is_plain:
             numbers, codes = plain_inputs(task.schema)
@@ -47,7 +48,8 @@ class Learner:
         aligned, as with odd widths. No manual says when, so it is tried out.
         """
         if places not in self._stackable:
-            rng, architecture = np.random.default_rng(0), self.architecture
+            rng = np.random.default_rng(0)
+            architecture = self.architecture
             weights = rng.random((4, padded(architecture.size)), np.float32) - 0.4
             inputs = rng.random((4, places, architecture.inputs), np.float32) - 0.4
 
@@ -68,7 +70,8 @@ class Learner:
     @cached_property
     def can_move_rows(self) -> bool:
         """Whether a row gets the same bits at any place in the smallest batch. It is tried too."""
-        rng, architecture = np.random.default_rng(0), self.architecture
+        rng = np.random.default_rng(0)
+        architecture = self.architecture
         module = self.module([(rng.random(architecture.size, np.float32) - 0.4) / 8])
         row = torch.tensor(rng.random((1, 1, architecture.inputs), np.float32) - 0.4)
         each = (module.stacked(own.repeat(1, VECTOR, 1).mT) for own in (row, -row, row * 3))

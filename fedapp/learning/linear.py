@@ -54,7 +54,9 @@ class Terms:
 
     def sums(self, weights: Array, rows: Rows) -> Sums:
         """The loss, its gradient, and the upper triangle of its Hessian."""
-        loss, gradient, hessian = 0.0, np.zeros(self.count), np.zeros((self.count, self.count))
+        loss = 0.0
+        gradient = np.zeros(self.count)
+        hessian = np.zeros((self.count, self.count))
         for span in chunks(len(rows), self.architecture.width):
             loss += self._add(weights, rows.inputs[span], rows.targets[span], gradient, hessian)
         return {
@@ -72,7 +74,8 @@ class Terms:
         matrix, bias = self.architecture.named(weights.astype(float)).values()
         slots = torch.tensor(np.r_[np.tile(bias[:, None], len(inputs)), matrix @ inputs.T])
         fitted = np.r_[self.biases, len(bias) + self.units]
-        used, first = inputs[:, self.inputs].astype(float), len(self.biases)
+        used = inputs[:, self.inputs].astype(float)
+        first = len(self.biases)
         blocks = [slice(s, s + used.shape[1]) for s in range(first, self.count, used.shape[1])]
         with torch.enable_grad():
             outputs = slots.requires_grad_()[: len(bias)] + slots[len(bias) :]
@@ -100,7 +103,9 @@ def fit_linear(
 ) -> LinearFit:
     """`sums_at` takes the round and the weights, and gives the total of `Terms.sums`."""
     best = point = np.zeros(terms.count)
-    best_loss, best_rows, kept = np.inf, 0, np.arange(0)
+    best_loss = np.inf
+    best_rows = 0
+    kept = np.arange(0)
     for round_ in range(MOST_ROUNDS):
         sums = sums_at(round_, terms.weights(point))
         rows, loss = int(sums["rows"][0]), float(sums["loss"][0])
@@ -117,7 +122,8 @@ def fit_linear(
             kept = _independent(hessian) if ridge < OWN_RIDGE else np.arange(terms.count)
         inverse = np.linalg.inv(hessian[np.ix_(kept, kept)] + ridge * np.eye(len(kept)))
         gradient = (sums["gradient"] + ridge * point)[kept]
-        step, point = inverse @ gradient, point.copy()
+        step = inverse @ gradient
+        point = point.copy()
         point[kept] -= step
         freedom = rows - len(kept)
         dispersion = terms.task.dispersion(Tally(max(freedom, 1), 0, loss))

@@ -39,10 +39,15 @@ def mixing_sums(task: Task, each_output: Tensor, targets: Array, shares: Array) 
 def fit_shares(task: Task, first: Array, sums_at: Callable[[int, Array], Sums]) -> Array:
     """`sums_at` takes the round and the shares, and gives the total of `mixing_sums`."""
     prior = EACH_HELD * np.eye(len(first)) + TOTAL_HELD
-    best, shares, best_loss, best_rows = first, first, np.inf, 0
+    best = first
+    shares = first
+    best_loss = np.inf
+    best_rows = 0
     for round_ in range(ROUNDS):
         sums = sums_at(round_, shares)
-        rows, loss, offset = int(sums["rows"][0]), float(sums["loss"][0]), shares - first
+        rows = int(sums["rows"][0])
+        loss = float(sums["loss"][0])
+        offset = shares - first
         if rows < FEWEST_VALIDATION_ROWS:
             break
         held = prior * task.dispersion(Tally(rows, 0, loss))

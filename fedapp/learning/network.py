@@ -64,7 +64,8 @@ class Architecture:
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """By the names of the torch module's `state_dict`."""
-        front, shapes = self.front, dict[str, tuple[int, ...]]()
+        front = self.front
+        shapes = dict[str, tuple[int, ...]]()
         widths = (front.outputs if front else self.inputs, *self.network.hidden, self.units)
         for index, (before, after) in enumerate(pairwise(widths)):
             shapes[f"linears.{index}.weight"] = (after, before)
@@ -150,7 +151,9 @@ class MLP(nn.Module):
 
     def __init__(self, architecture: Architecture, weights: Tensor) -> None:
         super().__init__()
-        network, front, stack = architecture.network, architecture.front, weights.shape[:-1]
+        network = architecture.network
+        front = architecture.front
+        stack = weights.shape[:-1]
         parts = weights[..., : architecture.size].split(architecture.sizes, -1)
         views = {
             # In a stack a bias is a column, as the batched product wants it.
@@ -195,7 +198,8 @@ class MLP(nn.Module):
             if index:
                 value = self.activation(value)
                 value = value * kept[index - 1] if kept else value
-            inputs, value = value, linear.forward(value)
+            inputs = value
+            value = linear.forward(value)
             if trace is not None:
                 trace.append((inputs, value))
         return value if self.gains is None else value * self.gains

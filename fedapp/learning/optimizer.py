@@ -52,12 +52,14 @@ class Optimizer:
         def column(values: Sequence[float]) -> Tensor:
             return torch.from_numpy(np.array(values, np.float32)[:, None])
 
-        self.weights, first = weights, steppings[0]
+        self.weights = weights
+        first = steppings[0]
         inverses = [own.inverse_scales for own in steppings if own.inverse_scales is not None]
         self.scaled = (
             ScaledSteps(learner, first.rate, inverses, weights) if learner.member else None
         )
-        self.rate, self.rates = first.rate, column([own.rate for own in steppings])
+        self.rate = first.rate
+        self.rates = column([own.rate for own in steppings])
         self.decay = self.pull = None
         if any(own.weight_decay or own.proximal_mu for own in steppings):
             self.decay = column([own.weight_decay + own.proximal_mu for own in steppings])

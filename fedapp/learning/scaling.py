@@ -42,7 +42,9 @@ class ScaledSteps:
     ) -> None:
         """Without `inverses`, it only measures the gradients."""
         assert learner.member
-        self.architecture, self.member, self.rate = learner.architecture, learner.member, rate
+        self.architecture = learner.architecture
+        self.member = learner.member
+        self.rate = rate
         self.squares = torch.zeros_like(weights)  # the sum over the steps
         is_shared = all(own is inverses[0] for own in inverses)
         self.factors = torch.zeros(len(inverses[:1] if is_shared else inverses), weights.shape[1])
@@ -51,7 +53,8 @@ class ScaledSteps:
 
     def descent(self, weights: Tensor, gradients: Tensor) -> Callable[[], None]:
         """With an L1 step on the inputs' scales, which learn faster than the other weights."""
-        factors, span = self.factors[: len(weights)], self.architecture.spans["linears.0.scales"]
+        factors = self.factors[: len(weights)]
+        span = self.architecture.spans["linears.0.scales"]
         scales, scales_steps = weights[:, span], gradients[:, span]
         shrinking = self.rate * INPUT_SCALES_RATE * self.member.input_decay
 
@@ -75,7 +78,9 @@ class ScaledSteps:
 def screened(learner: Learner, start: Array, probed: Array, squares: Array) -> Array:
     """A member's first weights, without the numbers whose gradient in the probe is nearest to
     noise. An input with neither weights nor a scale has no gradient, so it stays out for good."""
-    architecture, member, start = learner.architecture, learner.member, start.copy()
+    architecture = learner.architecture
+    member = learner.member
+    start = start.copy()
     if member and architecture.front and member.kept_numbers:
         moved, noise = (
             architecture.named(v)["linears.0.weight"] for v in (probed - start, squares)

@@ -37,7 +37,8 @@ class Selection(Struct):
         # Where a quorum has left out a site, the scores are of other rows and cannot be compared.
         is_judged = recipe.early_stopping and FEWEST_VALIDATION_ROWS <= score.rows == best.rows
         if not (is_judged and score.loss > best.loss):
-            self.cycle, self.weights = len(self.history), weights.copy()
+            self.cycle = len(self.history)
+            self.weights = weights.copy()
 
     @property
     def best_loss(self) -> float:

@@ -74,7 +74,8 @@ def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
         alike[id(job.learner), job.schedule.shape[1], pace, job.private and index].append(index)
     stacks = []
     for group in alike.values():
-        learner, places = jobs[group[0]].learner, jobs[group[0]].schedule.shape[1]
+        learner = jobs[group[0]].learner
+        places = jobs[group[0]].schedule.shape[1]
         cells = learner.architecture.size + 2 * places * learner.architecture.width
         cells *= len(group)
         idle_cores = 1 if learner.member else cores()  # the other members take the others
@@ -123,7 +124,9 @@ def _train_stack(recipe: Recipe, jobs: Sequence[Job]) -> list[Trained]:
 
 
 def _result(optimizer: Optimizer, network: int, job: Job, weights: Array) -> Trained:
-    moments, squares, steps = None, None, len(job.schedule)
+    moments = None
+    squares = None
+    steps = len(job.schedule)
     if optimizer.moments is not None:
         moments = Moments(optimizer.moments[:, network], job.stepping.steps_before + steps)
     if optimizer.scaled:

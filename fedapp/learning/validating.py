@@ -52,21 +52,26 @@ def _blocks(
 def _scored(
     learner: Learner, weights: Sequence[Array], rows: Sequence[Rows], stack: list[Block]
 ) -> list[tuple[int, Tally]]:
-    task, first = learner.task, stack[0][0]
+    task = learner.task
+    first = stack[0][0]
     if len(rows[first]) > SHORT_ROWS:
         outputs = outputs_of([learner], [weights[first]], rows[first].inputs)[0]
         return [(first, task.tally(outputs, rows[first].targets))]
-    shape, like = (len(stack), padded(len(rows[first]))), rows[first].targets
+    shape = (len(stack), padded(len(rows[first])))
+    like = rows[first].targets
     inputs = torch.zeros(*shape, learner.architecture.inputs)
     targets = np.zeros((*shape, like.shape[1]), like.dtype)
-    places, cells = {}, inputs.numpy()
+    places = {}
+    cells = inputs.numpy()
     for network, block in enumerate(stack):
         start = 0
         for site in block:
             places[site] = place = network, slice(start, start := start + len(rows[site]))
-            cells[place], targets[place] = rows[site].inputs[:], rows[site].targets
+            cells[place] = rows[site].inputs[:]
+            targets[place] = rows[site].targets
     outputs = learner.module([weights[block[0]] for block in stack]).stacked(inputs.mT).double()
-    gauges, losses = task.gauge(outputs.numpy(), targets), task.row_losses(outputs, targets)
+    gauges = task.gauge(outputs.numpy(), targets)
+    losses = task.row_losses(outputs, targets)
     return [
         (site, Tally(len(rows[site]), float(gauges[place].sum()), float(losses[place].sum())))
         for site, place in places.items()

@@ -28,17 +28,20 @@ def visit(
     private: PrivateTraining | None = None,
 ) -> Job:
     """The recipe fills in the rate and the weight decay of `stepping`."""
-    rate, decay = recipe.rate_at(cycle), recipe.weight_decay
+    rate = recipe.rate_at(cycle)
+    decay = recipe.weight_decay
     if private:
         schedule = private.schedule(len(rows))
     elif learner.member and recipe.pace:
         steps, batch_size, factor = recipe.pace.visit(len(rows), recipe.batch_size)
         schedule = drawn_batches(len(rows), steps, batch_size, rng)
-        warming, prior = min(cycle / WARMING_CYCLES, 1), learner.member.prior / recipe.pace.rows
+        warming = min(cycle / WARMING_CYCLES, 1)
+        prior = learner.member.prior / recipe.pace.rows
         rate = learner.member.rate * rate * factor * warming
         decay = max(decay, min(prior, MOST_DECAY))
         if cycle == PROBE:
-            rate, decay = PROBE_RATE / steps, 0
+            rate = PROBE_RATE / steps
+            decay = 0
     else:
         schedule = shuffled_batches(len(rows), recipe.batch_size, recipe.local_epochs, rng)
     stepping = replace(stepping, rate=rate, weight_decay=decay)

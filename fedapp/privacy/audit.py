@@ -43,7 +43,8 @@ def audit_sums(members: Array, others: Array) -> Array:
     """From the losses of equally many training rows and unseen rows."""
     pairs = len(members)
     ahead = _rows_below(others, members)  # of each member: the others that look more like one
-    beaten, beating = 1 - ahead / pairs, _rows_below(members, others) / pairs
+    beaten = 1 - ahead / pairs
+    beating = _rows_below(members, others) / pairs
     # The chance that a threshold which flags 1% of unseen rows flags this member.
     found = np.clip(FALSE_POSITIVES * (pairs + 1) - ahead, 0, 1)
     return np.array(

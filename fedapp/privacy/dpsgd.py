@@ -35,10 +35,12 @@ class PrivateSteps:
 
     @classmethod
     def plan(cls, learner: Learner, rows: int, recipe: Recipe, privacy: Privacy) -> Self:
-        per_epoch, weight = math.ceil(rows / recipe.batch_size), 1.0
+        per_epoch = math.ceil(rows / recipe.batch_size)
+        weight = 1.0
         if recipe.pace:
             per_epoch, _, weight = recipe.pace.visit(rows, 1)
-        rate, steps = 1 / per_epoch, per_epoch * recipe.local_epochs
+        rate = 1 / per_epoch
+        steps = per_epoch * recipe.local_epochs
         noise = training_noise(privacy, rate, steps * recipe.cycles)
         return cls(
             learner, rate, steps, rows * rate / weight, privacy.dp_clip, noise, secret_generator()

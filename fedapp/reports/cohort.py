@@ -85,7 +85,8 @@ def _cells(summaries: Summaries, schema: Schema) -> Iterator[tuple[str, Cell]]:
         yield number.name, of_number(number)
     counted = {key(name): counts for name, (counts, _) in value_counts(summaries).items()}
     for category in schema.categories[:MOST_COLUMNS]:
-        name, values = key(category.name), ("", *filter(None, category.values))
+        name = key(category.name)
+        values = ("", *filter(None, category.values))
         counts = counts_by_value(counted.get(name, {}), values)
         lacking = sum(
             own.rows for own in summaries.values() if name not in map(key, own.categories)

@@ -40,7 +40,8 @@ class TimeLeft(progress.ProgressColumn):
 
     def note(self, step: Progress, now: float) -> None:
         if not 0 < self.first[0] < step.cycle:
-            self.first, self.end = (step.cycle, now), 0.0
+            self.first = (step.cycle, now)
+            self.end = 0.0
             return
         pace = (now - self.first[1]) / (step.cycle - self.first[0])
         self.end = now + pace * (step.cycles * (1 + step.baselines) - step.cycle)

@@ -95,7 +95,8 @@ def _draw_forest(axes: "Axes", forest: Forest) -> None:
     """Very many rows are sorted and drawn without their names, so that they fit on a page."""
     is_crowded = len(forest.rows) > MOST_LABELS
     rows = sorted(forest.rows, key=lambda row: -row[1].value) if is_crowded else forest.rows
-    step, labels = max(len(rows) / MOST_LABELS, 1), dict[float, str]()
+    step = max(len(rows) / MOST_LABELS, 1)
+    labels = dict[float, str]()
 
     def draw(places: Sequence[float], parts: Sequence[Estimate], colour: str, marker: str) -> None:
         lows = [own.value if own.low is None else own.low for own in parts]

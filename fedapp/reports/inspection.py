@@ -13,7 +13,9 @@ from fedapp.tables.table import Table
 
 
 def show_summary(name: str, reading: Reading, summary: Summary, table: Table) -> None:
-    label, min_count, unlabelled = reading.label, reading.min_count, table.unlabelled[""]
+    label = reading.label
+    min_count = reading.min_count
+    unlabelled = table.unlabelled[""]
     print(
         f"{name}: {summary.training_rows:,} training, {summary.validation_rows:,} validation "
         f"and {summary.test_rows:,} test rows. Rows without a label: {unlabelled:,}."

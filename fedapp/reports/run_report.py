@@ -73,7 +73,8 @@ def _forests(task: Task, block: Fields) -> Iterator[Forest]:
             if key in site["intervals"].get("federated", ())
         ]
         if len(rows) > 1 and (not place or ideal is not None):
-            name, mean = metric_name(key), block["across-sites"].get(key)
+            name = metric_name(key)
+            mean = block["across-sites"].get(key)
             title = f"{name[0].upper()}{name[1:]} at each site"
             yield Forest(title, name, rows, mean and Estimate(**mean), ideal)
 
@@ -94,7 +95,8 @@ def _learning_curves(run: Run) -> Iterator[Chart]:
 
 def _class_mix(run: Run) -> dict[str, list[tuple[int, str, float]]]:
     """For each site, its classes' positions in the schema, names and shares."""
-    classes, mix = run.schema.classes, {}
+    classes = run.schema.classes
+    mix = {}
     for site, summary in run.summaries.items():
         counts = counts_by_value(summary.classes, classes)
         rows = max(summary.rows, counts.total())

@@ -128,7 +128,8 @@ def changes(before: Settings, now: Settings) -> list[str]:
     """A run of one network goes on as one, whether or not it is told so again."""
     if before.blend and not now.blend:
         return ["blend = True"]
-    old, new = before.flat(), replace(now, blend=before.blend).flat()
+    old = before.flat()
+    new = replace(now, blend=before.blend).flat()
     return [
         f"{key} = {old[key]!r}" for key in old if key not in FREE_TO_CHANGE and old[key] != new[key]
     ]

@@ -22,7 +22,8 @@ class Comparison:
 
     @classmethod
     def of(cls, verdict: Verdict, way: str, rival: str) -> Self | None:
-        tallies, rows = verdict.tallies, verdict.federated.rows
+        tallies = verdict.tallies
+        rows = verdict.federated.rows
         if rows < 2 or not tallies.keys() >= {way, rival}:
             return None
         total = tallies[rival].loss - tallies[way].loss

@@ -52,7 +52,8 @@ class EarlierRun:
 
     def handed_down(self, settings: Settings) -> Settings:
         """What `settings` leave open about the files, the split and the model is as it was."""
-        stored, schema = self.model.settings, self.model.blend.task.schema
+        stored = self.model.settings
+        schema = self.model.blend.task.schema
         if settings.task not in ("", schema.task):
             raise FedappError(f"The stored model is for {schema.task}. Leave out --task.")
         parts = [Holdout] if self.members else [Holdout, Network, Training]

@@ -20,7 +20,9 @@ Fields = dict[str, Any]
 
 
 def metrics(run: Run) -> Fields:
-    task, examination, audit = run.blend.task, run.examination, run.examination.audit
+    task = run.blend.task
+    examination = run.examination
+    audit = run.examination.audit
     # A simulation's have no secret key, so they would let guesses at a private row be tested.
     fingerprints = {} if run.are_simulated and run.settings.dp_epsilon else run.plan.fingerprints
     held_out = run.held_out and examined(task, run.held_out) | {
@@ -125,7 +127,8 @@ def _turns(task: Task, verdicts: Mapping[str, Verdict]) -> Fields:
 
 
 def _site(run: Run, name: str, examination: Examination) -> Fields:
-    summary, verdict = run.summaries[name], examination.verdicts.get(name)
+    summary = run.summaries[name]
+    verdict = examination.verdicts.get(name)
     return {
         **dict(
             zip(("training-rows", "validation-rows", "test-rows"), run.rows_at(name), strict=True)

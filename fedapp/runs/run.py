@@ -78,7 +78,8 @@ class Run:
 
     def rows_at(self, site: str) -> tuple[int, int, int]:
         """Those for training, validation and testing."""
-        summary, is_held_out = self.summaries[site], site in self.plan.held_out
+        summary = self.summaries[site]
+        is_held_out = site in self.plan.held_out
         if not (is_held_out or self.is_evaluation):
             return summary.training_rows, summary.validation_rows, summary.test_rows
         is_whole = is_held_out and not self.settings.hides("scores")

@@ -101,7 +101,8 @@ def _load(folder: Path) -> StoredModel:
         version = int(stored.metadata()["fedapp-format"])
     if version > FORMAT:
         raise FedappError(f"A newer fedapp wrote {folder}. Upgrade to read it.")
-    settings, weights = Settings.parse(read_toml(folder / CONFIG)), (folder / MODEL).read_bytes()
+    settings = Settings.parse(read_toml(folder / CONFIG))
+    weights = (folder / MODEL).read_bytes()
     if version == 1:
         description = msgspec.json.decode((folder / SCHEMA).read_bytes())
         network = settings.part(Network)
@@ -112,7 +113,8 @@ def _load(folder: Path) -> StoredModel:
             raise ValueError(f"{MODEL} fails its checksum")
         if END not in (folder / CONFIG).read_text(encoding="utf-8"):
             raise ValueError(f"{CONFIG} lacks its last line")
-    schema, tensors = msgspec.convert(description, Schema), safetensors.numpy.load(weights)
+    schema = msgspec.convert(description, Schema)
+    tensors = safetensors.numpy.load(weights)
     blend = Blend.of(schema, network, msgspec.convert(description.get("members", []), list[Member]))
     parts = (tensors[name].reshape(shape) for name, shape in blend.shapes.items())
     flat = np.concatenate([part.ravel() for part in parts])

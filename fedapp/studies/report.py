@@ -47,7 +47,8 @@ def _charts(members: list[Cell]) -> Iterator[Chart]:
         return Line(name, [(x, y) for x, y in points if y is not None], is_reference)
 
     headline, followed = members[0].runs[0].headline, members[0].runs[0].followed
-    tested, is_percent = f"test {metric_name(headline)}", headline == "accuracy"
+    tested = f"test {metric_name(headline)}"
+    is_percent = headline == "accuracy"
     lines = [
         by_sites(name, group, lambda c: c.mean(headline)) for name, group in strategies.items()
     ]

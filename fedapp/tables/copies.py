@@ -20,7 +20,8 @@ def originals(table: Table) -> Array | None:
     """
     texts = (text for text in (*table.texts.values(), table.labels) if text is not None)
     columns = list(chain(table.numbers, (text.codes for text in texts)))
-    rows, hashes = np.arange(table.rows), np.zeros(table.rows, np.uint64)
+    rows = np.arange(table.rows)
+    hashes = np.zeros(table.rows, np.uint64)
     for start in range(0, len(columns), STRIDE):
         for column in columns[start : start + STRIDE]:
             hashes = pd.util.hash_array(hashes ^ column[rows].astype(float).view(np.uint64))

@@ -69,7 +69,8 @@ def fetch(folder: str, name: str) -> Path:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    url, target = ORIGINS[folder] + name, data_folder() / folder
+    url = ORIGINS[folder] + name
+    target = data_folder() / folder
     if name not in SHA256 and (target / name).exists():
         return target / name
     try:

@@ -38,10 +38,14 @@ def describe(table: Table, rows: Array, persons: Array | None, min_count: int) -
     >>> numbers.group_means.tolist(), numbers.group_sizes.tolist()
     ([[3.5, 0.0]], [[5, 10]])
     """
-    columns, step = len(table.number_names), grain(min_count)
+    columns = len(table.number_names)
+    step = grain(min_count)
     most = int(np.clip(len(rows) // min_count, 1, MOST_GROUPS))
-    count, mean, variance = np.zeros(columns, np.int64), np.zeros(columns), np.zeros(columns)
-    means, sizes = np.zeros((columns, most + 1)), np.zeros((columns, most + 1), np.int32)
+    count = np.zeros(columns, np.int64)
+    mean = np.zeros(columns)
+    variance = np.zeros(columns)
+    means = np.zeros((columns, most + 1))
+    sizes = np.zeros((columns, most + 1), np.int32)
     for span, block in table.number_blocks(np.arange(columns), rows):
         missing = np.isnan(block).sum(axis=1) // step * step
         if persons is not None:
@@ -57,7 +61,8 @@ def describe(table: Table, rows: Array, persons: Array | None, min_count: int) -
             blur = np.where(spread > 0, spread, np.where(is_shared, 0, np.abs(median) / 4))
             points = _rounded(points, np.fmin(_room(points, sizes[span]), blur) / 2)
             centre, spread = _rounded(centre, blur / 8), _rounded(spread, spread / 8)
-        mean[span], variance[span] = (centre * (present > 0))[:, 0], spread[:, 0] ** 2
+        mean[span] = (centre * (present > 0))[:, 0]
+        variance[span] = spread[:, 0] ** 2
         means[span] = points * (sizes[span] > 0)
     means, sizes = _merge_ties(means, sizes)
     return Numbers(table.number_names, count, mean, variance, means, sizes // step * step)
@@ -75,7 +80,8 @@ def _around_the_median(block: Array, min_count: int) -> tuple[Array, Array, Arra
 
     # A few missing values count as the median, and the few lowest and highest values as the next
     # one in, so that none leaves a trace.
-    median, missing = value_at((present - 1) // 2), block.shape[1] - present
+    median = value_at((present - 1) // 2)
+    missing = block.shape[1] - present
     # The second case keeps a `min_count` close to the number of rows from telling of them.
     has_few = (missing < min_count) & (present >= min_count)
     has_few |= (missing < grain(min_count)) & (present >= 10 * COARSEST_GRAIN)
@@ -112,7 +118,8 @@ def _groups(offsets: Array, present: Array, most: int, min_count: int) -> tuple[
     ties *= ties >= grain(min_count)
     rest = present - ties
     is_one_group = ((ties > 0) & (ties < min_count)) | ((rest > 0) & (rest < min_count))
-    ties, rest = ties * ~is_one_group, np.where(is_one_group, present, rest)
+    ties = ties * ~is_one_group
+    rest = np.where(is_one_group, present, rest)
     groups = np.clip(rest // min_count, 1, most)
     groups = 2 ** np.log2(groups).astype(int) if min_count > 1 else groups
     groups = np.where(is_one_group, 1, groups)

@@ -28,7 +28,8 @@ class Encoder:
         self.keys = [key(number.name) for number in schema.numbers]
         self.mean = np.array([number.mean for number in schema.numbers])
         self.spread = np.array([number.spread for number in schema.numbers])
-        lines, reach = [], LARGEST if schema.is_linear else FARTHEST
+        lines = []
+        reach = LARGEST if schema.is_linear else FARTHEST
         for source, number in enumerate(schema.numbers):
             if number.is_standardised:
                 lines.append((source, 1.0, 0.0, -reach, reach))
@@ -36,7 +37,8 @@ class Encoder:
             for start, end, centre in zip(edges, edges[1:], number.centres, strict=False):
                 # A bin that few rows reach is made taller, or SGD would hardly learn from it.
                 height = 0.5 / max(centre * (1 - centre), RAREST) ** 0.5 if len(edges) > 2 else 1
-                slope, low = height / (end - start), -centre * height
+                slope = height / (end - start)
+                low = -centre * height
                 lines.append((source, slope, low - start * slope, low, low + height))
         table = np.array(lines).reshape(-1, 5).T
         self.number_source = table[0].astype(np.intp)
@@ -46,7 +48,8 @@ class Encoder:
         widths: list[int] = []
         for own in schema.categories:
             widths += [1] * len(own.values) if own.is_list else [len(own.values)]
-        self.first_flag, widths = len(widths), widths + [1] * len(self.flagged)
+        self.first_flag = len(widths)
+        widths = widths + [1] * len(self.flagged)
         self.code_source = np.repeat(np.arange(len(widths)), widths)
         self.code = np.array([code for width in widths for code in range(width)], np.int16)
         self.inputs = len(self.slope) + len(self.code)

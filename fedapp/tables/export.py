@@ -14,7 +14,8 @@ def csv_bytes(columns: Mapping[str, Any]) -> memoryview:
     >>> print(*bytes(csv_bytes({"=a": ["=1+1", "-1", "@me", "<=50K"]})).decode().split())
     "'=a" "'=1+1" "-1" "'@me" "<=50K"
     """
-    table, sink = pa.table(dict(columns)), pa.BufferOutputStream()
+    table = pa.table(dict(columns))
+    sink = pa.BufferOutputStream()
     names = _as_text(pa.array(table.column_names)).to_pylist()
     pa.csv.write_csv(pa.table([_as_text(column) for column in table.columns], names), sink)
     return memoryview(sink.getvalue())

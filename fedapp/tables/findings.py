@@ -89,7 +89,8 @@ def _telltale(summaries: Summaries, are_virtual: bool) -> Iterator[str]:
 
 def left_out(summaries: Summaries, schema: Schema, settings: Reading) -> Iterator[str]:
     """Each column that is not in the schema though the user has not excluded it, by its reason."""
-    everyone, wanted = summaries.values(), set(map(key, settings.columns))
+    everyone = summaries.values()
+    wanted = set(map(key, settings.columns))
     settled = set(map(key, (*schema.kinds, *settings.drop)))
     reasons: dict[str, str] = {}
     for summary in everyone:  # a later line overrules an earlier one
@@ -191,7 +192,8 @@ def _units(summaries: Summaries) -> Iterator[str]:
     for name, counts, means, variances, points in zip(names, *parts, strict=True):
         if (known := counts >= SUSPECT_ROWS).sum() < 2:
             continue
-        mean, spread = means[known], np.sqrt(variances[known])
+        mean = means[known]
+        spread = np.sqrt(variances[known])
         usual = np.argsort(np.abs(mean))[(len(mean) - 1) // 2]
         is_odd = has_other_unit(mean, spread, mean[usual], spread[usual])
         if is_odd.any() and spread.any() and not np.isin(points, (0, 1)).all():

@@ -116,7 +116,9 @@ def value_counts(summaries: Summaries) -> dict[str, tuple[Counter[str], bool]]:
 
 def counts_by_value(counts: Mapping[str, int], values: Sequence[str]) -> Counter[str | None]:
     """Spellings' counts under the values that they are read as, or else under None."""
-    positions, known, merged = positions_of(values), (*values, None), Counter[str | None]()
+    positions = positions_of(values)
+    known = (*values, None)
+    merged = Counter[str | None]()
     for spelling, count in counts.items():
         merged[known[position_of(spelling, positions)]] += count
     return merged

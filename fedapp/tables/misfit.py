@@ -28,8 +28,11 @@ def misfit_rows(table: Table, schema: Schema) -> list[str]:
     """For rows that are about to be scored. Another stated unit is an error."""
     agreed_units({"these rows": table.units}, schema)
     numbers = dict(zip(map(key, table.number_names), table.numbers, strict=True))
-    texts, rows = {key(name): text for name, text in table.texts.items()}, np.arange(table.rows)
-    empty, odd, unseen = [], list[str](), []
+    texts = {key(name): text for name, text in table.texts.items()}
+    rows = np.arange(table.rows)
+    empty = []
+    odd = list[str]()
+    unseen = []
     for number in schema.numbers:
         values = numbers.get(key(number.name), np.empty(0))
         if len(values := values[~np.isnan(values)]):
@@ -101,7 +104,8 @@ def misfit_sites(summaries: Summaries, schema: Schema) -> Iterator[str]:
     classes = positions_of(schema.classes)
     if new := [name for name in class_counts(summaries) if position_of(name, classes) < 0]:
         yield f"The model has no class {listed(new)}, so those rows are left out."
-    counted, values = {key(name): own for name, (own, _) in value_counts(summaries).items()}, []
+    counted = {key(name): own for name, (own, _) in value_counts(summaries).items()}
+    values = []
     for category in schema.categories:
         positions = positions_of(("", *category.values))
         seen = list(counted.get(key(category.name), ()))

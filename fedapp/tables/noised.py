@@ -22,7 +22,8 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
     has does so with a chance below `exp(-log_odds)`. A numeric outcome is also summed as waves of
     many periods, since the grid is too coarse for values like 1000 ± 1.
     """
-    rows, rng = np.concatenate([split.training, split.validation]), secret_generator()
+    rows = np.concatenate([split.training, split.validation])
+    rng = secret_generator()
     columns = len(table.number_names) + len(table.texts) + (table.labels is not None)
     columns += math.ceil(len(PERIODS) * WAVE_HEIGHT**2) * bool(table.amount)
     noise = multiplier * math.sqrt(columns)
@@ -51,7 +52,8 @@ def noised_summary(table: Table, split: Split, multiplier: float, log_odds: floa
     counts = np.array([histogram(values[rows]) for values in table.numbers]).reshape(
         -1, len(GRID) + 1
     )
-    zeros, waves = np.zeros(len(counts)), []
+    zeros = np.zeros(len(counts))
+    waves = []
     for period in PERIODS if table.amount else ():
         turns = 2 * np.pi * (table.amounts[rows] / period % 1)
         exact = WAVE_HEIGHT * np.array([np.cos(turns).sum(), np.sin(turns).sum()])

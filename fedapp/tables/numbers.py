@@ -29,7 +29,8 @@ def stack_numbers(summaries: Summaries) -> tuple[list[str], dict[str, Array]]:
     stacked = {name: np.zeros(shape) for name in ("count", "mean", "variance")}
     stacked |= {name: np.zeros((*shape, groups)) for name in ("group_means", "group_sizes")}
     for site, summary in enumerate(summaries.values()):
-        own, columns = summary.numbers, places[tuple(summary.numbers.names)]
+        own = summary.numbers
+        columns = places[tuple(summary.numbers.names)]
         for name in ("count", "mean", "variance"):
             stacked[name][columns, site] = getattr(own, name)
         for name in ("group_means", "group_sizes"):
@@ -77,13 +78,15 @@ def _exact_numbers(summaries: Summaries, bins: int, is_input: bool = True) -> It
     dates = {key(name) for summary in summaries.values() for name in summary.dates}
     counts, means, variances = pooled_moments(sites)
     for index, name in enumerate(names):
-        mean, spread = float(means[index]), float(np.sqrt(variances[index]))
+        mean = float(means[index])
+        spread = float(np.sqrt(variances[index]))
         if not np.isfinite(spread):
             raise FedappError(f"Column {name!r} has numbers too large to use. Mend or --drop it.")
         if spread <= 1e-12 * abs(mean):
             continue
         sizes = sites["group_sizes"][index]
-        points, weights = sites["group_means"][index][sizes > 0], sizes[sizes > 0]
+        points = sites["group_means"][index][sizes > 0]
+        weights = sizes[sizes > 0]
         if is_input and (is_far := are_far(points, weights)).any():  # they would set the scale
             points, weights = points[~is_far], weights[~is_far]
             mean = float(np.average(points, weights=weights))
@@ -91,7 +94,8 @@ def _exact_numbers(summaries: Summaries, bins: int, is_input: bool = True) -> It
         is_exactly_so = 0 < mean < 1 and abs(spread**2 - mean * (1 - mean)) < 1e-9
         if is_exactly_so or set(points) == {0, 1}:  # only zeros and ones
             mean = float(np.average(points, weights=weights))
-            edges, centres = np.array([0.0, 1.0]), np.array([mean if bins else 0.0])
+            edges = np.array([0.0, 1.0])
+            centres = np.array([mean if bins else 0.0])
         else:
             edges = _edges(points, weights, bins, spread)
             centres = _centres(points, weights, edges)
@@ -118,13 +122,16 @@ def _noised_numbers(summaries: Summaries) -> Iterable[Number]:
         names, are_dates, counts, noises = zip(*columns[column], strict=True)
         merged = np.sum(counts, axis=0)
         is_clear = merged > 4 * np.hypot.reduce(noises)
-        points, weights = GRID[is_clear[:-1]], merged[:-1][is_clear[:-1]]
+        points = GRID[is_clear[:-1]]
+        weights = merged[:-1][is_clear[:-1]]
         if len(points) > 1:
             edges = points
         elif points.any():
             edges = np.sort(points * [0.8, 1.25])
         else:  # all that can be learnt is whether the value is above zero
-            edges, points, weights = np.array([0.0, 1.0]), np.zeros(1), np.ones(1)
+            edges = np.array([0.0, 1.0])
+            points = np.zeros(1)
+            weights = np.ones(1)
         mean = float(np.average(points, weights=weights))
         spread = float(np.average((points - mean) ** 2, weights=weights) ** 0.5 or np.ptp(edges))
         centres = tuple(_centres(points, weights, edges).tolist())

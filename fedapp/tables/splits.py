@@ -56,7 +56,8 @@ def own_split(table: Table, rows: Array, holdout: Holdout) -> Split:
 
 def partition(table: Table, simulation: Simulation, holdout: Holdout) -> list[Split]:
     """Split one table among virtual sites. Test rows are drawn first, and dealt out evenly."""
-    whole, clients = hold_out(table, np.arange(table.rows), holdout), simulation.clients
+    whole = hold_out(table, np.arange(table.rows), holdout)
+    clients = simulation.clients
     rows = np.concatenate([whole.training, whole.validation])
     if clients > len(rows):
         raise FedappError(
@@ -77,7 +78,8 @@ def partition(table: Table, simulation: Simulation, holdout: Holdout) -> list[Sp
         )
     else:
         owner = np.arange(len(rows)) % clients
-    tests, validates = rng.permutation(whole.test), np.isin(rows, whole.validation)
+    tests = rng.permutation(whole.test)
+    validates = np.isin(rows, whole.validation)
     splits = []
     for client, own in enumerate(group(owner, clients)):
         held = validates[own] & ~validates[own].all()  # a site needs one row to train on

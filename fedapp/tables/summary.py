@@ -73,7 +73,8 @@ def summarise(table: Table, split: Split, min_count: int) -> Summary:
     commonest value, and counts and averages are rounded. With a `min_count` of 1 all is exact.
     """
     rows = np.sort(np.concatenate([split.training, split.validation]))
-    persons, unlabelled = _persons(table, rows), _unlabelled(table, rows, split)
+    persons = _persons(table, rows)
+    unlabelled = _unlabelled(table, rows, split)
     classes, unnamed = (
         ({}, 0) if table.labels is None else _frequent(table.labels, rows, persons, min_count)
     )
@@ -126,8 +127,10 @@ def _frequent(
     column: pd.Categorical, rows: Array, persons: Array | None, min_count: int
 ) -> tuple[dict[str, int], int]:
     """The rounded counts of the values that may be named, and of the rows with other values."""
-    codes, names = column.codes[rows].astype(np.int64) + 1, ["", *column.categories.values]
-    step, owners = grain(min_count), rows if persons is None else persons
+    codes = column.codes[rows].astype(np.int64) + 1
+    names = ["", *column.categories.values]
+    step = grain(min_count)
+    owners = rows if persons is None else persons
 
     def support(codes: Array) -> Array:
         """Each code's rows, or its persons."""

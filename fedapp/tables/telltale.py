@@ -45,7 +45,8 @@ def _telling_classes(table: Table, rows: Array) -> list[str]:
         block = np.nan_to_num(block, nan=-np.finfo(float).max)
         for start, total in zip(starts, totals, strict=True):
             block[:, start : start + total].sort(axis=1)
-        low, high = block[:, starts + totals // 50], block[:, starts + totals - 1 - totals // 50]
+        low = block[:, starts + totals // 50]
+        high = block[:, starts + totals - 1 - totals // 50]
         apart: Array = np.asarray(
             (np.sort(high, axis=1)[:, :-1] < np.sort(low, axis=1)[:, 1:]).all(axis=1)
         )

@@ -58,7 +58,8 @@ class GridLink:
 
     def exchange(self, calls: Mapping[int, Call], read: Read, refused: Refused) -> dict[int, Any]:
         """Push all at once and poll, as Flower's `send_and_receive` sleeps for 3 s at a time."""
-        seconds_left, polled = self.seconds, time.monotonic()
+        seconds_left = self.seconds
+        polled = time.monotonic()
         # Many sites get the very same call, which is then packed once.
         packed = {key: _request(call) for key, call in {id(c): c for c in calls.values()}.items()}
         waiting = {node: _Delivery(*packed[id(call)]) for node, call in calls.items()}
@@ -120,7 +121,8 @@ class GridLink:
             lifetime = seconds_left + 1
             messages = [Message(d.content, node, d.kind, ttl=lifetime) for node, d in due.items()]
             for node, message_id in zip(due, self.grid.push_messages(messages), strict=False):
-                due[node].message_id, due[node].session = message_id, self._sessions[node]
+                due[node].message_id = message_id
+                due[node].session = self._sessions[node]
                 due[node].reason = f"it did not reply within {self.seconds:g} s"
             if self.signals:
                 self.signals.sent.ring()

@@ -70,7 +70,8 @@ def first_state(
 def agree_to_evaluate(sites: Sites, settings: Settings, earlier: EarlierRun) -> Checkpoint:
     """A site that has trained the model tests it on its test rows, and any other on all."""
     greeting = structs.replace(_greeting(settings, len(sites.names)), single_updates=False)
-    everyone, schema = sites.introduce(greeting), earlier.model.blend.task.schema
+    everyone = sites.introduce(greeting)
+    schema = earlier.model.blend.task.schema
     summaries = {site.name: site.summary for site in everyone}
     check_offers(everyone)
     held_out = tuple(site.name for site in everyone if not earlier.knows(site, settings))
@@ -144,7 +145,8 @@ def _greeting(settings: Settings, sites: int) -> Greeting:
 
 
 def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema) -> Recipe:
-    kind, momentum = strategy_named(settings.strategy), settings.server_momentum
+    kind = strategy_named(settings.strategy)
+    momentum = settings.server_momentum
     momentum = (defaults.BLEND_MOMENTUM if momentum < 0 else momentum) * kind.has_momentum
     fewest = 1 if sites[0].origin == "partition" else settings.min_count
     held = (site.summary.validation_rows for site in sites)
@@ -158,8 +160,10 @@ def _blends_recipe(settings: Settings, sites: list[Introduction], schema: Schema
 
 
 def _recipe(settings: Settings, summaries: Summaries) -> Recipe:
-    asked, kind = settings.part(Training), strategy_named(settings.strategy)
-    request, rows = asked, [summary.training_rows for summary in summaries.values()]
+    asked = settings.part(Training)
+    kind = strategy_named(settings.strategy)
+    request = asked
+    rows = [summary.training_rows for summary in summaries.values()]
     if settings.dp_epsilon:
         task = TASKS[next(iter(summaries.values())).task]
         request = defaults.made_private(asked, rows, kind.is_sequential, task.CURVATURE)
@@ -174,7 +178,8 @@ def _recipe(settings: Settings, summaries: Summaries) -> Recipe:
 
 
 def _schema(introductions: list[Introduction], settings: Settings) -> Schema:
-    summaries, first = {site.name: site.summary for site in introductions}, introductions[0]
+    summaries = {site.name: site.summary for site in introductions}
+    first = introductions[0]
     if first.origin == "file" and not (settings.classes or settings.hides("summaries")):
         check_label_spellings(summaries)
     bins = chosen_bins(settings, summaries)

@@ -25,7 +25,8 @@ def require(condition: Any, complaint: str) -> None:
 
 
 def check_introduction(introduction: Introduction, is_noised: bool) -> None:
-    summary, numbers = introduction.summary, introduction.summary.numbers
+    summary = introduction.summary
+    numbers = introduction.summary.numbers
     rows = (summary.validation_rows, summary.test_rows, summary.unlabelled_rows)
     require(0 < summary.training_rows <= LIMITS["rows"], "impossible row counts")
     require(all(0 <= count <= LIMITS["rows"] for count in rows), "impossible row counts")
@@ -33,7 +34,8 @@ def check_introduction(introduction: Introduction, is_noised: bool) -> None:
         require(min(counts.values(), default=1) > 0, "impossible category counts")
         may_exceed = summary.noised or name in summary.lists
         require(may_exceed or sum(counts.values()) <= summary.rows, "impossible category counts")
-    columns, groups = (len(numbers.names),), numbers.group_sizes.shape
+    columns = (len(numbers.names),)
+    groups = numbers.group_sizes.shape
     require(
         numbers.count.shape == numbers.mean.shape == numbers.variance.shape == columns,
         "wrong shapes",

@@ -30,16 +30,23 @@ Scores = list[Tally]  # one for each network that has not stopped
 
 class Cycles:
     def __init__(self, panel: Panel, settings: Settings, start: Array) -> None:
-        adder, blend, recipe = panel.adder, panel.blend, panel.plan.recipe
-        self.adder, self.sites, self.state = adder, adder.sites, adder.state
+        adder = panel.adder
+        blend = panel.blend
+        recipe = panel.plan.recipe
+        self.adder = adder
+        self.sites = adder.sites
+        self.state = adder.state
         self.nodes = {name: self.sites.nodes[name] for name in panel.names}
-        self.blend, self.recipe, self.validates = blend, recipe, not settings.hides("scores")
+        self.blend = blend
+        self.recipe = recipe
+        self.validates = not settings.hides("scores")
         self.networks = tuple(range(len(blend.learners)))
         self.judged, self.squares = self.state.judged, self.state.squares
         self.measured = WeightedMean()  # of this cycle's squares
         if blend.members and not self.state.parameters:
             start = self._probe(start)
-        self.kind, initial = strategy_named(settings.strategy), ndarrays_to_parameters([start])
+        self.kind = strategy_named(settings.strategy)
+        initial = ndarrays_to_parameters([start])
         self.strategy = self.kind.build(settings, recipe, initial)
         self.manager = SeededManager(self.nodes, settings.seed)
         self.parameters = self.strategy.initialize_parameters(self.manager) or initial
@@ -59,7 +66,8 @@ class Cycles:
         self.sites.begin(0)
         everyone = dict.fromkeys(self.nodes, FitIns(ndarrays_to_parameters([start]), {}))
         results, _ = self._train(everyone, PROBE, start, validates=False)
-        probed, self.squares = _weights(results[min(results)].parameters), self.measured.take()
+        probed = _weights(results[min(results)].parameters)
+        self.squares = self.measured.take()
         assert self.squares is not None
         parts = zip(self.blend.learners, self.blend.spans, strict=True)
         vectors = start, probed, self.squares
@@ -67,18 +75,22 @@ class Cycles:
 
     def _next_cycle(self) -> tuple[Array, Scores]:
         """Returns the model that the last cycle made, and that one's validation scores."""
-        state, cycle = self.state, self.state.cycle + 1
+        state = self.state
+        cycle = self.state.cycle + 1
         self._save_if_due()
         model = _weights(self.parameters) if self.judged is None else self.judged
-        trains, is_judged = cycle <= self.recipe.cycles, cycle > 1 and self.validates
+        trains = cycle <= self.recipe.cycles
+        is_judged = cycle > 1 and self.validates
         self.sites.begin(cycle if trains else 0)
         scores = self._rounds(cycle, model, is_judged) if trains else None
         scores = scores or (self._validate(model) if is_judged else self._no_scores())
-        state.cycle, state.sums = cycle, {}
+        state.cycle = cycle
+        state.sums = {}
         return model, scores
 
     def _save_if_due(self) -> None:
-        state, checkpoints = self.state, self.adder.checkpoints
+        state = self.state
+        checkpoints = self.adder.checkpoints
         if (is_due := checkpoints.is_due()) or self.adder.masks:  # which stores each sum
             state.parameters = self.parameters.tensors[0]
             state.strategy = strategy_state(self.strategy)
@@ -88,7 +100,8 @@ class Cycles:
 
     def _rounds(self, cycle: int, model: Array, is_judged: bool) -> Scores | None:
         """Returns the model's scores, if they could travel with the updates."""
-        scores, way = None, WeightedMean()
+        scores = None
+        way = WeightedMean()
         rounds = len(self.nodes) if self.kind.is_sequential else 1
         for server_round in range((cycle - 1) * rounds + 1, cycle * rounds + 1):
             self.manager.server_round = server_round
@@ -117,7 +130,8 @@ class Cycles:
         idle = tuple(name for name in self.nodes if name not in chosen)
         request = protocol.Train(cycle, validates, idle, self.networks)
         resting = dict.fromkeys(idle, FitIns(self.parameters, {})) if idle else {}
-        calls, like = self._calls(resting | chosen, request), sums.cycle_sums(self._no_scores())
+        calls = self._calls(resting | chosen, request)
+        like = sums.cycle_sums(self._no_scores())
         size = sums.update_size(self.blend, self.networks)
         total = self.adder.total("probe" if cycle == PROBE else "update", calls, like, size, idle)
         scores = list(map(sums.tally_of, total.sums["validation"])) if validates else None
@@ -134,7 +148,8 @@ class Cycles:
             checks.require(visited.rows <= most_rows, "an impossible row count")
             return visited, reply.arrays[0]
 
-        calls, results = self._calls(chosen, protocol.Visit(cycle, self.networks)), {}
+        calls = self._calls(chosen, protocol.Visit(cycle, self.networks))
+        results = {}
         for name, (visited, update) in self.sites.ask(calls, read).items():
             weights = self._take(update, calls[name].weights, visited.rows)
             rates = visited.steps * self.recipe.rate_at(cycle)

@@ -25,7 +25,8 @@ def examine(
     panel: Panel, weights: Array, settings: Settings, rivals: Rivals, is_final: bool
 ) -> Examination:
     """In two sums. The first has no labels by score, and shows how fine the second may be."""
-    task, is_noised = panel.task, settings.hides("scores")
+    task = panel.task
+    is_noised = settings.hides("scores")
     no_outputs = dict.fromkeys(rivals.ways, panel.no_outputs(weights))
     like = sums.profile_sums(task, no_outputs, task.no_targets(), NO_AUDIT)
     like = sums.noised_sums(Tally()) if is_noised else like
@@ -95,8 +96,11 @@ def validation_scores(panel: Panel, weights: Array) -> Scores:
 
 def _subgroup_scores(panel: Panel, weights: Array, by: Breakdown | None) -> dict[str, Scores]:
     """Without a breakdown, of the validation rows."""
-    task, names, quantity = panel.task, [*(by.names if by else ()), REST], f"by {by and by.column}"
-    outputs, nobody = panel.no_outputs(weights), np.arange(0)
+    task = panel.task
+    names = [*(by.names if by else ()), REST]
+    quantity = f"by {by and by.column}"
+    outputs = panel.no_outputs(weights)
+    nobody = np.arange(0)
     like = sums.subgroup_profiles(task, outputs, nobody, len(names))
     first = panel.total(f"profile {quantity}", protocol.ProfileEach(by), weights, like)
     rows = first.sums["rows"]

@@ -31,9 +31,11 @@ class Fitted:
 def fit(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Fitted:
     if settings.is_fitted_exactly:
         linear = _fit_exactly(panel, watch)
-        weights, selections = linear.weights, []
+        weights = linear.weights
+        selections = []
     else:
-        linear, weights = None, _fit_by_cycles(panel, settings, start, watch)
+        linear = None
+        weights = _fit_by_cycles(panel, settings, start, watch)
         selections = panel.adder.state.selections
     panel.adder.sites.begin(0)
     weights = _with_shares(panel, weights) if panel.blend.members else weights
@@ -43,7 +45,8 @@ def fit(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Fitte
 
 
 def _with_rule(panel: Panel, settings: Settings, weights: Array) -> Schema:
-    task, summaries = panel.task, panel.adder.sites.summaries
+    task = panel.task
+    summaries = panel.adder.sites.summaries
     if settings.chooses_threshold:
         return task.with_threshold(validation_scores(panel, weights), settings.threshold)
     is_open = not (settings.threshold or settings.dp_epsilon)
@@ -55,7 +58,9 @@ def _with_rule(panel: Panel, settings: Settings, weights: Array) -> Schema:
 
 def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watcher) -> Array:
     """Each network's weights from its best cycle."""
-    blend, recipe, selections = panel.blend, panel.plan.recipe, panel.adder.state.selections
+    blend = panel.blend
+    recipe = panel.plan.recipe
+    selections = panel.adder.state.selections
     cycles = Cycles(panel, settings, start)
     baselines = _baselines_work(panel) if settings.baselines and not settings.hides("scores") else 0
 
@@ -63,7 +68,8 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
         weights, scores = cycles.advance(tuple(network for _, network in places))
         for place, score in zip(places, scores, strict=True):
             yield place, weights[blend.spans[place[1]]], score
-        cycle, best = len(selections[places[0][1]].history), min(scores, key=lambda s: s.loss)
+        cycle = len(selections[places[0][1]].history)
+        best = min(scores, key=lambda s: s.loss)
         text = f"Cycle {cycle}"
         if best.rows:
             name, value = next(iter(blend.task.tally_metrics(best).items()))
@@ -77,7 +83,8 @@ def _fit_by_cycles(panel: Panel, settings: Settings, start: Array, watch: Watche
 def _baselines_work(panel: Panel) -> float:
     """In times the federation's. A blend draws only so many rows in a cycle, but each site's own
     blend draws as many."""
-    sites, drawn = panel.adder.sites, drawn_rows if panel.blend.members else float
+    sites = panel.adder.sites
+    drawn = drawn_rows if panel.blend.members else float
     rows = [sites.summaries[name].training_rows for name in panel.names]
     return sum(map(drawn, rows)) / drawn(sum(rows)) + sites.are_simulated
 
@@ -95,7 +102,9 @@ def _fit_exactly(panel: Panel, watch: Watcher) -> LinearFit:
 
 
 def _with_shares(panel: Panel, weights: Array) -> Array:
-    blend, nothing, first = panel.blend, panel.no_rows, panel.blend.first_shares()
+    blend = panel.blend
+    nothing = panel.no_rows
+    first = panel.blend.first_shares()
     like = mixing_sums(
         blend.task, blend.each_output(weights, nothing.inputs), nothing.targets, first
     )

@@ -41,7 +41,8 @@ def unused_settings(settings: Settings) -> Iterator[str]:
         yield "Pooled rows cannot be scored under differential privacy, so --boosting is skipped."
     if not settings.is_fitted_exactly:
         return
-    given, usual = settings.flat(), Settings(blend=False).flat()
+    given = settings.flat()
+    usual = Settings(blend=False).flat()
     of_cycles = {*Training.annotations(), *Coordination.annotations()}
     of_cycles -= {"bins", "classes", "horizon", "baselines"}
     if idle := sorted(key for key in of_cycles if given[key] != usual[key]):

@@ -29,7 +29,9 @@ class Sites:
         notify: Callable[[str], None] = print,
     ) -> None:
         """`nodes` gives each node's site. An empty name is learnt from the site itself."""
-        self.link, self.names, self.are_simulated = link, dict(nodes), are_simulated
+        self.link = link
+        self.names = dict(nodes)
+        self.are_simulated = are_simulated
         self.quorum, self.notify = quorum, notify
         self.nodes: dict[str, int] = {}
         self.summaries: dict[str, Summary] = {}
@@ -74,12 +76,14 @@ class Sites:
         # A site that was revoked since gets an id that no node has.
         self.nodes = {name: known.get(name, -index) for index, name in enumerate(self.summaries)}
         self.names |= {node: name for name, node in self.nodes.items()}
-        self.traffic, self.missed = self.traffic | state.traffic, state.missed
+        self.traffic = self.traffic | state.traffic
+        self.missed = state.missed
         state.traffic = self.traffic
 
     def begin(self, cycle: int) -> None:
         """Start counting absences afresh, for a cycle or, with 0, for what follows the last."""
-        self.cycle, self.absent = cycle, {}
+        self.cycle = cycle
+        self.absent = {}
 
     def present(self) -> list[str]:
         """The sites that are worth asking."""

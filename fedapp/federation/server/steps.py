@@ -42,7 +42,8 @@ def federate(sites: Sites, settings: Settings, watch: Watcher, checkpoints: Chec
     sites.enrol(state)
     adder = Adder(sites, state, checkpoints, settings.secure_aggregation)
     panel = Panel.of_training_sites(adder)
-    plan, settings = panel.plan, replace(settings, blend=bool(panel.plan.members))
+    plan = panel.plan
+    settings = replace(settings, blend=bool(panel.plan.members))
     found = _told(noticing.notes(sites, settings, plan, state.are_virtual), watch)
     found += _told(noticing.unused_settings(settings), watch)
     overlap = earlier.overlap(state.introductions, settings, plan) if earlier else ""
@@ -76,10 +77,8 @@ def evaluate(sites: Sites, settings: Settings, watch: Watcher) -> Run:
     watch(Progress("Collecting the sites' summaries"))
     state = agree_to_evaluate(sites, settings, earlier)
     sites.enrol(state)
-    adder, plan = (
-        Adder(sites, state, Checkpoints(), settings.secure_aggregation),
-        unpack(state.plan, Plan),
-    )
+    adder = Adder(sites, state, Checkpoints(), settings.secure_aggregation)
+    plan = unpack(state.plan, Plan)
     found = _told(noticing.notes(sites, settings, plan, state.are_virtual), watch)
     overlap = earlier.overlap(state.introductions, settings, plan)
     _told(filter(None, [overlap]), watch)
@@ -126,7 +125,9 @@ def _with_simulations_answers(run: Run, panel: Panel, rivals: Rivals) -> Run:
 def _run(
     fitted: Fitted, settings: Settings, examination: Examination, findings: list[str], overlap: str
 ) -> Run:
-    panel, sites, state = fitted.panel, fitted.panel.adder.sites, fitted.panel.adder.state
+    panel = fitted.panel
+    sites = fitted.panel.adder.sites
+    state = fitted.panel.adder.state
     training = {name: sites.summaries[name] for name in panel.names}
     return Run(
         settings=replace(settings, clients=len(sites.nodes)) if state.are_virtual else settings,

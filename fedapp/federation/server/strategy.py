@@ -126,7 +126,8 @@ class SeededManager(SimpleClientManager):
 
     def __init__(self, nodes: Mapping[str, int], seed: int) -> None:
         super().__init__()
-        self.seed, self.server_round = seed, 0
+        self.seed = seed
+        self.server_round = 0
         for name, node in nodes.items():
             proxy = SiteProxy(name)
             proxy.node_id = node

@@ -94,10 +94,8 @@ class Adder:
                 checks.check_verdict(share.verdict, self.sites.summaries[name])
             if self.masks and name == first:
                 checks.check_locks(share.sealed_locks, calls.keys())
-                collected.locker, collected.sealed_locks = (
-                    self.sites.public_keys[name],
-                    share.sealed_locks,
-                )
+                collected.locker = self.sites.public_keys[name]
+                collected.sealed_locks = share.sealed_locks
             for part, addend in zip(parts, addends, strict=False):
                 part += addend
             return share.verdict
@@ -121,7 +119,8 @@ class Adder:
     def _lock(self, collected: Collected) -> bytes:
         """Any one site can open it, so a site may leave once it has sent its share."""
         request = protocol.Unlock(collected.nonce, collected.locker)
-        call, gone = Call("get_properties", {RECORD: pack(request)}), self.sites.link.gone()
+        call = Call("get_properties", {RECORD: pack(request)})
+        gone = self.sites.link.gone()
 
         def read(name: str, reply: Reply) -> bytes:
             return xor(collected.sealed_locks[name], unpack(reply.record, protocol.Seal).seal)

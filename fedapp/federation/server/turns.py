@@ -33,7 +33,8 @@ class _TurnCheckpoints(Checkpoints):
 
 def leave_out_each(adder: Adder, settings: Settings, watch: Watcher) -> dict[str, Verdict]:
     """A site that is away at its turn has no verdict."""
-    state, plan = adder.state, unpack(adder.state.plan, Plan)
+    state = adder.state
+    plan = unpack(adder.state.plan, Plan)
     # A site's absence must not change what is predicted.
     settings = replace(settings, positive=plan.schema.positive)
     for number, name in enumerate(plan.training_sites, 1):
@@ -50,7 +51,8 @@ def leave_out_each(adder: Adder, settings: Settings, watch: Watcher) -> dict[str
         watch(Progress(text, number, len(plan.training_sites)))
         fitted = fit(panel, settings, start, _within(text, watch))
         verdicts = judgements(replace(fitted.panel, names=[name]), fitted.weights)
-        state.turns[name], state.turn = verdicts.get(name), None
+        state.turns[name] = verdicts.get(name)
+        state.turn = None
         state.missed.clear()
         adder.checkpoints.save(state)
     return {name: verdict for name, verdict in state.turns.items() if verdict}

@@ -16,7 +16,9 @@ from fedapp.randomness import generator
 
 
 def own_sums(work: Work, weights: Array, request: protocol.Summed, secret: bytes) -> Sums:
-    blend, task, test = work.opened.blend, work.task, work.scorable(work.test)
+    blend = work.opened.blend
+    task = work.task
+    test = work.scorable(work.test)
     is_about_training = isinstance(request, protocol.Derive | protocol.Expect | protocol.Scatter)
     if is_about_training and work.plan.greeting.privacy.dp_epsilon:
         raise RefusalError("Under differential privacy, it sends no exact sum of training rows.")

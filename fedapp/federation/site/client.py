@@ -45,7 +45,9 @@ class SiteClient(NumPyClient):
     def __init__(
         self, data: SiteData, open_plan: Callable[[bytes], OpenPlan], secret: bytes
     ) -> None:
-        self.data, self.name, self.open_plan = data, data.name, open_plan
+        self.data = data
+        self.name = data.name
+        self.open_plan = open_plan
         self.secret = secret
         self._work: Work | None = None
 
@@ -133,7 +135,9 @@ class SiteClient(NumPyClient):
         return self.data.split(greeting.holdout, greeting.splits_by_name)
 
     def summary(self, greeting: Greeting) -> Summary:
-        table, split, privacy = self.data.table, self.split(greeting), greeting.privacy
+        table = self.data.table
+        split = self.split(greeting)
+        privacy = greeting.privacy
         if not privacy.hides("summaries"):
             return summarise(table, split, self.min_count(greeting))
         return noised_summary(table, split, summary_noise(privacy), threshold_log_odds(privacy))
@@ -186,7 +190,8 @@ class SiteClient(NumPyClient):
         """Its part of the test sums, and what it says of itself."""
         privacy = work.plan.greeting.privacy
         if privacy.hides("scores"):
-            outputs, rows = work.outputs(weights, work.test), len(work.split.test)
+            outputs = work.outputs(weights, work.test)
+            rows = len(work.split.test)
             tally = noised_tally(work.task, outputs, work.test.targets, rows, privacy)
             tally = self.spend(work, "verdict", Tally, tally)
             return sums.noised_sums(tally), protocol.Verdict({"federated": tally})
@@ -205,7 +210,8 @@ class SiteClient(NumPyClient):
         verdict: protocol.Verdict | None = None,
     ) -> Reply:
         """Every sum leaves the site through here."""
-        numbers, arrays = sums.encode(own), [] if update is None else [update]
+        numbers = sums.encode(own)
+        arrays = [] if update is None else [update]
         sealed_locks = {}
         if MASKING in call.config:
             masking = unpack(call.config[MASKING], protocol.Masking)
@@ -216,7 +222,8 @@ class SiteClient(NumPyClient):
 def fit_together(sites: Sequence[SiteClient], calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
     """Each site's position and reply, in any order. The calls are one round's."""
     works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
-    request, opened = unpack(calls[0].config[RECORD], protocol.Fitting), works[0].opened
+    request = unpack(calls[0].config[RECORD], protocol.Fitting)
+    opened = works[0].opened
     is_summed = isinstance(request, protocol.Train)
     idle = request.idle if is_summed else ()
 
@@ -257,7 +264,8 @@ def evaluate_together(
     sites: Sequence[SiteClient], calls: Sequence[Call]
 ) -> Iterator[tuple[int, Reply]]:
     works = [site.prepare(call) for site, call in zip(sites, calls, strict=True)]
-    request, opened = unpack(calls[0].config[RECORD], protocol.Evaluation), works[0].opened
+    request = unpack(calls[0].config[RECORD], protocol.Evaluation)
+    opened = works[0].opened
     if isinstance(request, protocol.Validate):
         tallies = validate_together(works, calls[0].weights, request.networks)
     is_exact = not opened.plan.greeting.privacy.hides("scores")

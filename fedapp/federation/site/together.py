@@ -25,7 +25,8 @@ def train_together(
 ) -> Iterator[tuple[int, Array, int]]:
     """Each site's position, update and steps, as soon as all of its networks are trained."""
     for span in works[0].opened.blend.at_a_time(len(works)) if works else ():
-        blend, networks = works[0].opened.blend, request.networks
+        blend = works[0].opened.blend
+        networks = request.networks
         distinct = {id(call): call for call in calls[span]}
         asked = {key: _steppings(blend, call.config) for key, call in distinct.items()}
         jobs = [
@@ -46,7 +47,8 @@ def validate_together(
     works: Sequence[Work], weights: Array, networks: protocol.Networks
 ) -> list[list[Tally]]:
     """For each site, a tally for each network."""
-    blend, rows = works[0].opened.blend, [work.scorable(work.validation) for work in works]
+    blend = works[0].opened.blend
+    rows = [work.scorable(work.validation) for work in works]
 
     def scored(network: int) -> list[Tally]:
         return tallies(blend.learners[network], [weights[blend.spans[network]]] * len(works), rows)

@@ -139,7 +139,8 @@ class Work:
     def job(self, network: int, weights: Array, cycle: int, stepping: Stepping) -> Job:
         """`weights` are the whole blend's."""
         blend, recipe, greeting = self.opened.blend, self.plan.recipe, self.plan.greeting
-        learner, weights = blend.learners[network], weights[blend.spans[network]]
+        learner = blend.learners[network]
+        weights = weights[blend.spans[network]]
         if not greeting.privacy.dp_epsilon:
             rng = generator(greeting.holdout.seed, "visit", self.name, cycle, *blend.names(network))
             return visit(learner, recipe, cycle, weights, self.training, rng, stepping)
@@ -165,7 +166,8 @@ class Work:
 
     @cached_property
     def _sample(self) -> list[Rows]:
-        parts, rng = (self.training, self.validation), generator(0, "sample")
+        parts = (self.training, self.validation)
+        rng = generator(0, "sample")
         share = min(ENOUGH_ROWS / max(sum(map(len, parts)), 1), 1)
         drawn = (np.flatnonzero(rng.random(len(rows)) < share) for rows in parts)
         return list(map(Rows.picked, parts, drawn))
@@ -192,7 +194,8 @@ class Work:
         return rows, by.subgroups(self.table, places) if by else np.zeros(len(rows), int)
 
     def audit(self, weights: Array, min_count: int) -> Array:
-        task, greeting = self.task, self.plan.greeting
+        task = self.task
+        greeting = self.plan.greeting
         both = self.training, self.test
         rng = generator(greeting.holdout.seed, "audit", self.name)
         members, others = matched(task.strata(both[0].targets), task.strata(both[1].targets), rng)

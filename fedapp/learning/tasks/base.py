@@ -240,7 +240,8 @@ class Task(ABC):
         return self.loss(outputs, self.as_tensor(targets, outputs)).numpy()[..., 0, :]
 
     def tally(self, outputs: "Tensor", targets: Array) -> Tally:
-        gauge, loss = self.gauge(outputs.numpy(), targets), self.row_losses(outputs, targets)
+        gauge = self.gauge(outputs.numpy(), targets)
+        loss = self.row_losses(outputs, targets)
         return Tally(len(targets), float(gauge.sum()), float(loss.sum()))
 
     def scores(self, outputs: "Tensor", targets: Array, min_count: int = 1) -> Scores:

@@ -67,7 +67,8 @@ class Cases:
 
     def brier(self) -> Estimate:
         risks = risk_of(ranking.bin_scores())
-        errors, rows = np.r_[risks, 1 - risks] ** 2, np.r_[self.others, self.cases]
+        errors = np.r_[risks, 1 - risks] ** 2
+        rows = np.r_[self.others, self.cases]
         variance = estimates.variance_of_mean(errors, rows)
         return estimates.positive(errors @ rows / rows.sum(), variance)
 
@@ -139,7 +140,8 @@ class Cases:
 
     def _logistic(self, inputs: Array, offsets: Array) -> Estimate | None:
         """The first coefficient, unless the rows are too few to settle it."""
-        (rows, cases, _), weights = self.groups, np.zeros(len(inputs))
+        (rows, cases, _) = self.groups
+        weights = np.zeros(len(inputs))
         for _ in range(60 if self.has_both else 0):
             risks = risk_of(weights @ inputs + offsets)
             hessian = (inputs * rows * risks * (1 - risks)) @ inputs.T

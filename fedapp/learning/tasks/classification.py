@@ -51,7 +51,8 @@ class Classification(Task):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        self.classes, self.is_binary = schema.classes, len(schema.classes) == 2
+        self.classes = schema.classes
+        self.is_binary = len(schema.classes) == 2
         self.positive = self.classes.index(schema.positive) if schema.positive else 1
         # The classes that rows are ranked by. Of two, the positive one says all.
         self.ranked = [self.positive] if self.is_binary else list(range(len(self.classes)))
@@ -191,7 +192,9 @@ class Classification(Task):
         }
 
     def sums(self, outputs: "Tensor", targets: Array, groups: Sums) -> Sums:
-        classes, labels, of_bins = len(outputs), targets[:, 0], groups["of-bins"]
+        classes = len(outputs)
+        labels = targets[:, 0]
+        of_bins = groups["of-bins"]
         members = [
             np.bincount(group[bins[labels == k]], minlength=of_bins.max() + 1)
             for k, bins, group in zip(self.ranked, self._bins(outputs), of_bins, strict=True)
@@ -215,18 +218,21 @@ class Classification(Task):
         if not scores.sums:
             return measures
         confusion = scores.sums["confusion"]
-        sizes, counted = confusion.sum(axis=1), self._counted(scores)
+        sizes = confusion.sum(axis=1)
+        counted = self._counted(scores)
         rare, also_right = confusion[:, -1], scores.sums["rare-and-right"][0]
         right = confusion.diagonal() + also_right * rare / max(rare.sum(), 1)
         measures["accuracy"] = estimates.share(right.sum(), sizes.sum())
-        recalls, steadied = right[counted] / sizes[counted], ((right + 1) / (sizes + 2))[counted]
+        recalls = right[counted] / sizes[counted]
+        steadied = ((right + 1) / (sizes + 2))[counted]
         variance = np.mean(steadied * (1 - steadied) / sizes[counted]) / counted.sum()
         measures["balanced-accuracy"] = estimates.chance(recalls.mean(), variance, sizes.sum())
         if not self.is_binary:
             areas = [self._cases(scores, k).auc() for k in np.flatnonzero(counted).tolist()]
             values = [area.value for area in areas if area]
             return measures | {"auc": Estimate(float(np.mean(values))) if values else None}
-        cases, (positive, other) = self._cases(scores), (self.positive, 1 - self.positive)
+        cases = self._cases(scores)
+        (positive, other) = (self.positive, 1 - self.positive)
         flagged = confusion[[positive, other], positive]
         return measures | {
             "auc": cases.auc(),
@@ -270,7 +276,8 @@ class Classification(Task):
                     f"{FEWEST_OF_A_CLASS} test rows: {listed(rare)}."
                 )
             return
-        found, cases = confusion[self.positive, self.positive], sizes[self.positive]
+        found = confusion[self.positive, self.positive]
+        cases = sizes[self.positive]
         if sizes.min() < FEWEST_OF_A_CLASS:
             rarer = self.classes[sizes.argmin()]
             yield f"Only {sizes.min()} test rows are {rarer!r}, too few to rely on these figures."
@@ -327,7 +334,8 @@ class Classification(Task):
             )
 
     def columns(self, predictions: dict[str, Array]) -> dict[str, Any]:
-        classes, chances = self.schema.classes, predictions["probabilities"].T
+        classes = self.schema.classes
+        chances = predictions["probabilities"].T
         return {"prediction": np.array(classes, object)[predictions["prediction"]]} | {
             f"probability_{name}": column.astype(np.float32)
             for name, column in zip(classes, chances, strict=True)

@@ -29,7 +29,9 @@ def group_bins(counts: Array, fewest: int) -> Array:
     >>> group_bins(np.array([1, 0, 2, 5, 1, 2, 1]), 3).tolist()
     [0, 0, 0, 1, 2, 2, 2]
     """
-    totals, starts, reached = np.cumsum(counts), np.zeros(len(counts), np.int16), 0
+    totals = np.cumsum(counts)
+    starts = np.zeros(len(counts), np.int16)
+    reached = 0
     while (last := int(totals.searchsorted(reached + fewest))) < len(counts):
         reached = totals[last]
         if totals[-1] - reached >= fewest:

@@ -105,7 +105,8 @@ class Regression(Task):
         return {"of-bins": ranking.group_bins(profile["ranked"], fewest)}
 
     def sums(self, outputs: "Tensor", targets: Array, groups: Sums) -> Sums:
-        labels, of_bins = targets[:, 0].astype(float), groups["of-bins"]
+        labels = targets[:, 0].astype(float)
+        of_bins = groups["of-bins"]
         group = of_bins[ranking.bins_of(outputs[0].numpy())]
         errors, near = np.clip(
             [labels - outputs[0].numpy(), labels], -FARTHEST_IN_A_MOMENT, FARTHEST_IN_A_MOMENT
@@ -129,9 +130,13 @@ class Regression(Task):
         measures = self.known_measures(scores, "rmse", "mae", "r2")
         if not scores.sums:
             return measures
-        tally, known, rows = scores.tally, self.tally_metrics(scores.tally), scores.tally.rows
-        moments, mean = scores.sums["moments"] / rows, scores.sums["labels"].sum() / rows
-        squared, variation = 2 * tally.loss / rows, scores.sums["squares"][0] / rows - mean**2
+        tally = scores.tally
+        known = self.tally_metrics(scores.tally)
+        rows = scores.tally.rows
+        moments = scores.sums["moments"] / rows
+        mean = scores.sums["labels"].sum() / rows
+        squared = 2 * tally.loss / rows
+        variation = scores.sums["squares"][0] / rows - mean**2
         if rows < 2 or squared <= 0:
             return measures | {"r2": Estimate(1.0) if variation > 1e-9 else None}
 

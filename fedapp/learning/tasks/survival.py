@@ -68,7 +68,8 @@ class Survival(Task):
 
     @classmethod
     def read(cls, columns: OutcomeColumns, name: str) -> Outcome:
-        reading, labels = columns.reading, columns.categories()
+        reading = columns.reading
+        labels = columns.categories()
         if not reading.time:
             raise FedappError("Say with --time which column has the time to the event or the end.")
         keys = [category_key(spelling) for spelling in labels.categories]
@@ -128,7 +129,8 @@ class Survival(Task):
 
     def targets(self, table: Table, rows: Array) -> tuple[Array, Array]:
         assert table.labels is not None
-        times, has_event = table.amounts[rows], table.labels.codes[rows] == 1
+        times = table.amounts[rows]
+        has_event = table.labels.codes[rows] == 1
         # With no time at risk at all, an event's loss would fall for ever as its hazard rises.
         shortest = 0.01 * (self.starts[1] if self.intervals > 1 else 1 / self.hazards.rate)
         interval = np.maximum(self.starts.searchsorted(times) - 1, 0)
@@ -194,7 +196,8 @@ class Survival(Task):
     def caveats(self, scores: Scores) -> Iterator[str]:
         if (events := scores.sums["endings"][1].sum()) < FEWEST_EVENTS:
             yield f"The test rows have only {events} events, too few to rely on these figures."
-        measures, horizons = self.measures(scores), map(_text, self.hazards.horizons)
+        measures = self.measures(scores)
+        horizons = map(_text, self.hazards.horizons)
         if late := [horizon for horizon in horizons if not measures[f"brier-{horizon}"]]:
             yield (
                 f"No test row was followed beyond {listed(late)}. Predictions for such a horizon "
@@ -202,8 +205,10 @@ class Survival(Task):
             )
 
     def charts(self, scores: Mapping[str, Scores]) -> Iterator[Chart]:
-        federated, lines = next(iter(scores.values())), []
-        endings, times = federated.sums["endings"], self._times()
+        federated = next(iter(scores.values()))
+        lines = []
+        endings = federated.sums["endings"]
+        times = self._times()
         level = ranking.quantile_groups(endings.sum(axis=(0, 2)), len(RISK_GROUPS))
         for index, name in enumerate(RISK_GROUPS):
             censored, events = endings[:, level == index].sum(axis=1)

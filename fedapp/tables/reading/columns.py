@@ -60,7 +60,9 @@ class ColumnReader:
     def __init__(
         self, cells: Cells, reading: Reading, kinds: Mapping[str, Kind], is_private: bool = False
     ) -> None:
-        self.source, self.reading, self.is_private = cells.source, reading, is_private
+        self.source = cells.source
+        self.reading = reading
+        self.is_private = is_private
         self.marks = DecimalMarks(reading.decimal, cells.delimiter, is_private)
         self.known = kinds  # from a model that is to score the rows
         self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
@@ -157,7 +159,8 @@ class ColumnReader:
     def _dates(self, text: Text, is_date: pa.ChunkedArray) -> Typed:
         self._refuse_strays(text, is_date, "dates")
         is_dated = pc.is_in(text.cleaned, text.distinct.filter(is_date).combine_chunks())
-        dated, where = pc.if_else(is_dated, text.cleaned, None), self.where(text.name)
+        dated = pc.if_else(is_dated, text.cleaned, None)
+        where = self.where(text.name)
         days = dates.to_days(dated, self.reading.date_order, where, self.is_private)
         impossible = dated.filter(np.isnan(days)).drop_null().combine_chunks()
         self._refuse_strays(text, pc.invert(pc.is_in(text.distinct, impossible)), "dates")
@@ -182,7 +185,8 @@ class ColumnReader:
                 f"{self.where(name)} mixes units or decimal marks, and only one can count. "
                 f"{ROW_BY_ROW}Mend the file."
             )
-        bare, stated = numbers.bare(text.cleaned, unit), self._stated_unit(text, unit)
+        bare = numbers.bare(text.cleaned, unit)
+        stated = self._stated_unit(text, unit)
         if is_shown:
             self.marks.shown_by(self.where(name), mark, candidates.filter(fits_both))
         elif pc.any(pc.and_(fits[mark], matches(candidates, "[.,]"))).as_py():

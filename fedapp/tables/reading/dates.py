@@ -105,7 +105,8 @@ def _swapped_back(moments: pd.Series, order: str, where: str, is_private: bool) 
 def _with_centuries(dates: pd.Series, where: str, is_private: bool) -> pd.Series:
     """A two-digit year is in the past, unless no year in the column is over ten years ahead."""
     parts = dates.str.extract(_SHORT_YEAR).dropna()
-    years, now = parts[1].astype(int), date.today().year % 100
+    years = parts[1].astype(int)
+    now = date.today().year % 100
     if is_private and years.between(now + 1, now + 10).any():
         raise FedappError(
             f"{where} has two-digit years that could be past or to come. {ROW_BY_ROW}Export them "

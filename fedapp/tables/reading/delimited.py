@@ -106,7 +106,8 @@ def _parse(source: Source, encoding: str, delimiter: str, skipped: int, width: i
 def _blocks(source: Source) -> Iterator[bytes]:
     """The file in runs of whole lines, so that one past a limit is never held in memory."""
     with source.open() as file:
-        size, longest = 0, LIMITS["bytes in a line"]
+        size = 0
+        longest = LIMITS["bytes in a line"]
         while block := file.read(BLOCK_BYTES):
             line = b"" if b"\r" in block and b"\n" not in block else file.readline(longest + 1)
             check_limit("bytes in a line", len(line), str(source.path), "Check that it is a table.")

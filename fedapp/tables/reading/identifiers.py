@@ -74,7 +74,8 @@ def are_lists(distinct: pa.ChunkedArray) -> bool:
         return False
     cells = [[value_key(option) for option in options_in(cell)] for cell in head.to_pylist()]
     counts = Counter(option for cell in cells for option in cell)
-    firsts, laters = {cell[0] for cell in cells}, {option for cell in cells for option in cell[1:]}
+    firsts = {cell[0] for cell in cells}
+    laters = {option for cell in cells for option in cell[1:]}
     return len(counts) <= 0.8 * len(cells) and len(firsts & laters) >= len(counts) / 4
 
 
@@ -95,8 +96,10 @@ def are_numbered_options(distinct: pa.ChunkedArray, decimal: str) -> bool:
 
 
 def why_text_is_no_category(header: str, text: pa.ChunkedArray) -> Reason | None:
-    distinct, name = pc.utf8_lower(text.unique().drop_null()).unique(), words(header)
-    count, repeats = len(distinct), (len(text) - text.null_count) / len(distinct)
+    distinct = pc.utf8_lower(text.unique().drop_null()).unique()
+    name = words(header)
+    count = len(distinct)
+    repeats = (len(text) - text.null_count) / len(distinct)
     if reason := _by_header(name, count):
         return reason
     if share(matches(distinct, r"^\S+@\S+\.\w+$")) > 0.5 or (
@@ -113,7 +116,9 @@ def why_text_is_no_category(header: str, text: pa.ChunkedArray) -> Reason | None
 
 
 def why_numbers_identify(header: str, numbers: Array) -> Reason | None:
-    first, last, name = numbers[0], numbers[-1], words(header)
+    first = numbers[0]
+    last = numbers[-1]
+    name = words(header)
     if (
         first in (0, 1)
         and last - first == len(numbers) - 1 >= FEW

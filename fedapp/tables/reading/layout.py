@@ -51,7 +51,8 @@ def find_header(source: str, head: list[Row], reading: Reading) -> Header:
 
 def _given_names(source: str, columns: int, reading: Reading) -> list[str]:
     """A file to score may lack the outcome."""
-    given, outcome = list(reading.column_names), (key(reading.label), key(reading.time))
+    given = list(reading.column_names)
+    outcome = (key(reading.label), key(reading.time))
     for names in (given, [name for name in given if key(name) not in outcome]):
         if len(names) == columns:
             return names
@@ -123,7 +124,8 @@ def distinct_names(cells: Cells, reading: Reading) -> list[str]:
         if not (equals and new.strip()):
             raise FedappError(f"Write the rename {rule!r} as OLD=NEW.")
         renames[key(old)] = new
-    names, seen = [], Counter[str]()
+    names = []
+    seen = Counter[str]()
     for position, name in enumerate(cells.names):
         seen[key(name := name.strip() or f"unnamed: {position}")] += 1
         name += f" ({seen[key(name)]})" if seen[key(name)] > 1 else ""

@@ -29,7 +29,9 @@ class Outcome:
 
 class OutcomeColumns:
     def __init__(self, label: pa.ChunkedArray, reader: ColumnReader) -> None:
-        self.label, self.reader, self.reading = label, reader, reader.reading
+        self.label = label
+        self.reader = reader
+        self.reading = reader.reading
         self.where = f"The label {self.reading.label!r} of {reader.source}"
 
     def chosen_task(self, known: Collection[str]) -> str:

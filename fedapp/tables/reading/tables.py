@@ -33,7 +33,8 @@ class Columns:
     """A file's columns by name. Each is handed out once, so that its text can be freed."""
 
     def __init__(self, cells: Cells, reading: Reading) -> None:
-        self.source, self.rows = cells.source, len(cells.columns[0]) if cells.columns else 0
+        self.source = cells.source
+        self.rows = len(cells.columns[0]) if cells.columns else 0
         self.names = {key(name): name for name in distinct_names(cells, reading)}
         self.cells = dict(zip(self.names, cells.columns, strict=True))
         cells.columns.clear()
@@ -75,7 +76,8 @@ def labelled_table(
     a stored model's columns, and `also` names columns to keep even if they are dropped."""
     if not reading.label:
         raise FedappError(f"Say with --label which column of {cells.source} to predict.")
-    columns, reader = Columns(cells, reading), ColumnReader(cells, reading, {}, is_private)
+    columns = Columns(cells, reading)
+    reader = ColumnReader(cells, reading, {}, is_private)
     reader.required |= {key(name): kind for name, kind in kinds.items()}
 
     def names(column: str, setting: str) -> pd.Categorical:
@@ -96,7 +98,8 @@ def labelled_table(
             )
     columns.keep_rows(pa.chunked_array([labelled]))
     keeps_together = reading.together and not is_private  # whose split must be blind to the rows
-    id_column, notes = reading.id_column, list(cells.notes)
+    id_column = reading.id_column
+    notes = list(cells.notes)
     if keeps_together and not id_column and (id_column := _repeating_persons(columns, reader)):
         notes.append(
             f"In {cells.source}, {id_column!r} seems to number persons who have several rows. It "
@@ -211,7 +214,7 @@ def unlabelled_table(
 
 
 def _typed(columns: Columns, reader: ColumnReader) -> Iterator[tuple[str, Typed]]:
-    """Prediction types long columns a few at a time. Training would rather save the memory."""
+    """Long columns are typed a few at a time, and their text is freed at once."""
     is_long = columns.rows > LONG
 
     def type_one(column: str) -> tuple[str, Typed]:
@@ -221,7 +224,7 @@ def _typed(columns: Columns, reader: ColumnReader) -> Iterator[tuple[str, Typed]
         return columns.names[column], typed
 
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
-        yield from (pool.map if is_long and reader.known else map)(type_one, sorted(columns.cells))
+        yield from (pool.map if is_long else map)(type_one, sorted(columns.cells))
 
 
 def _features(columns: Columns, reader: ColumnReader) -> Table:

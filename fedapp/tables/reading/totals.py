@@ -32,11 +32,14 @@ def drop_totals(cells: Cells) -> None:
 def _subtotals(cells: Cells, last: int) -> pa.ChunkedArray | None:
     """Which rows are headed like the last one, if that is as "North Total" under "North", or as
     "Subtotal" with gaps beside it."""
-    row, above = _row(cells, last), _row(cells, last - 1)
+    row = _row(cells, last)
+    above = _row(cells, last - 1)
     words = [i for i, cell in enumerate(row) if not (is_blank(cell) or NUMBER.fullmatch(cell))]
     if len(words) != 1:
         return None
-    column, cell, group = cells.columns[words[0]], key(row[words[0]]), key(above[words[0]])
+    column = cells.columns[words[0]]
+    cell = key(row[words[0]])
+    group = key(above[words[0]])
     if cell == "subtotal" and not all(row):
         form = cell
     elif re.fullmatch(f"{re.escape(group)} {_TOTAL}|{_TOTAL} {re.escape(group)}", cell):
@@ -62,7 +65,8 @@ def _is_total(cells: Cells, last: int) -> bool:
     row = _row(cells, last)
     words = [i for i, cell in enumerate(row) if not (is_blank(cell) or _is_float(cell))]
     if words:
-        column, word = cells.columns[words[0]].slice(0, last), row[words[0]]
+        column = cells.columns[words[0]].slice(0, last)
+        word = row[words[0]]
         is_unique = not pc.any(pc.equal(pc.utf8_lower(column), word.lower())).as_py()
         others_are_numbers = all(NUMBER.fullmatch(row[index]) for index in words[1:])
         return bool(re.fullmatch(_TOTAL, key(word)) and is_unique and others_are_numbers)

@@ -31,7 +31,9 @@ def read_parquet(source: Source) -> Cells:
     from pyarrow.parquet import ParquetFile
 
     with source.whole() as content:
-        file, parts, text_bytes = ParquetFile(content), [], 0
+        file = ParquetFile(content)
+        parts = []
+        text_bytes = 0
         check_size(source.path, file.metadata.num_rows, file.metadata.num_columns)
         for batch in file.iter_batches(batch_size=1 << 13):
             parts.append([text_or_numbers(column) for column in batch.columns])
@@ -51,7 +53,8 @@ def read_statistical(source: Source, reading: Reading, kinds: Mapping[str, Kind]
         check_size(source.path, about.number_rows or 0, about.number_columns)
         content.seek(0)
         frame, about = read(content)
-    notes, wanted = [], {key(name): kind for name, kind in kinds.items()}
+    notes = []
+    wanted = {key(name): kind for name, kind in kinds.items()}
     wanted |= dict.fromkeys(map(key, reading.numeric), "number")
     names = distinct_names(Cells(str(source.path), list(frame), []), reading)
     for stored, name in zip(frame, names, strict=True):
