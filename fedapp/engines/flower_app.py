@@ -12,6 +12,9 @@ from fedapp.federation.flower.signals import Signals
 os.environ.setdefault("FEDAPP_RUNS", str(Path.home() / "fedapp-runs"))
 if not Signals.of_this_process():  # a coordinator starts no Ray
     os.environ.update(private_environment())
+    # Ray passes a message of over 100 kB through its object store, and reports each task.
+    os.environ.setdefault("RAY_max_direct_call_object_size", "8000000")
+    os.environ.setdefault("RAY_task_events_report_interval_ms", "0")
     hasten_simulation()
 # Ray's workers import from the working folder first. That is wherever the background SuperLink
 # once started, perhaps another checkout, so move to the code that was submitted.

@@ -2,7 +2,6 @@
 
 import importlib
 import threading
-from collections.abc import Sized
 from types import SimpleNamespace
 from typing import TypeVar
 
@@ -37,6 +36,8 @@ __all__ = [
 GET_PROPERTIES = MessageTypeLegacy.GET_PROPERTIES
 NODE_UNAVAILABLE = ErrorCode.NODE_UNAVAILABLE
 LOST_ON_THE_WAY = (ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
+pushed = threading.Event()  # the `ServerApp` tells the engine, which runs in the same process
+
 Api = TypeVar("Api", FleetHttpClient, ControlHttpClient)
 
 
@@ -96,17 +97,15 @@ def hasten_transfers(seconds: float) -> None:
 
 def hasten_simulation() -> None:
     """The simulation engine sleeps 0.1 s between looks for messages, which a sequential run would
-    pay at every site. Its loop stays, with a stop event that sleeps less."""
+    pay at every site. Its loop stays, with a sleep that `pushed` ends."""
     engine = vars(importlib.import_module("flwr.server.superlink.fleet.vce.vce_api"))
     look = engine["add_messages_to_queue"]
 
-    def look_often(state: object, queue: object, nodes: Sized, stop: threading.Event) -> None:
-        pause = max(0.01, len(nodes) / 2000)  # a look takes longer with more nodes
-        look(
-            state,
-            queue,
-            nodes,
-            SimpleNamespace(is_set=stop.is_set, wait=lambda _: stop.wait(pause)),
-        )
+    def sleep(seconds: float) -> None:
+        pushed.wait(seconds)
+        pushed.clear()
 
-    engine["add_messages_to_queue"] = look_often
+    def look_at_once(state: object, queue: object, nodes: object, stop: threading.Event) -> None:
+        look(state, queue, nodes, SimpleNamespace(is_set=stop.is_set, wait=sleep))
+
+    engine["add_messages_to_queue"] = look_at_once

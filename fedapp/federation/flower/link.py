@@ -19,6 +19,7 @@ from fedapp.federation.flower.internals import (
     GET_PROPERTIES,
     LOST_ON_THE_WAY,
     NODE_UNAVAILABLE,
+    pushed,
     records,
 )
 from fedapp.federation.flower.signals import Signals
@@ -89,13 +90,13 @@ class GridLink:
                     continue
                 del waiting[node]
             if waiting:
-                self._wait_for_a_reply(rung)
+                self._wait_for_a_reply(rung, len(waiting))
         return results
 
-    def _wait_for_a_reply(self, rung: int) -> None:
+    def _wait_for_a_reply(self, rung: int, awaited: int) -> None:
         """Until the gateway rings, or it is time to look who is online."""
         deadline = time.monotonic() + ROLL_CALL_SECONDS
-        time.sleep(POLL_SECONDS)
+        time.sleep(min(awaited, 10) / 1000)  # a look takes longer with more replies to look for
         while self.signals and self.signals.replied.last_ring() == rung:
             if time.monotonic() > deadline:
                 break
@@ -124,6 +125,7 @@ class GridLink:
                 due[node].message_id = message_id
                 due[node].session = self._sessions[node]
                 due[node].reason = f"it did not reply within {self.seconds:g} s"
+            pushed.set()
             if self.signals:
                 self.signals.sent.ring()
 
