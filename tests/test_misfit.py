@@ -73,7 +73,7 @@ def test_the_command_names_it_too(cli):
     patients(20, 1).assign(weight=None, age=840).to_csv("new.csv", index=False)
     printed = cli("predict", "a", "new.csv", "--out", "scored.csv")
     assert "'age' averages 840" in printed
-    assert "empty, unlike in training: 'weight'" in printed
+    assert "empty, where training had values: 'weight'" in printed
 
 
 def test_fit_keeps_each_groups_rows_on_one_side():

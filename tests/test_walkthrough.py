@@ -56,7 +56,7 @@ def test_the_study_at_real_sites_is_the_simulated_one(cli, public_data, tmp_path
         for part in ("sites", "subgroups", "details", "left-out-in-turn"):
             assert real[part] == simulated[part]
         assert not real["may-know-test-rows"]
-    assert Path("scored.csv").read_text() == Path("scored-at-zurich.csv").read_text()
+    assert Path("scored-for-zurich.csv").read_text() == Path("scored-at-zurich.csv").read_text()
     assert pd.read_csv("real/linear/coefficients.csv", index_col="term").odds_ratio["sex"] > 2
     exact = metrics_of("checks/budapest")["test"]["federated"]
     for told in (

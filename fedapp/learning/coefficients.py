@@ -15,6 +15,7 @@ from fedapp.learning.linear import LinearFit
 from fedapp.learning.tasks.base import Task
 from fedapp.tables.encoding import inputs_by_column
 from fedapp.tables.schema import Schema
+from fedapp.tables.spellings import value_text
 
 INTERCEPT = "(intercept)"
 UNSETTLED = 5.0  # a standard error, on the model's own scale, that only the ridge keeps finite
@@ -90,7 +91,7 @@ def _contrasts(schema: Schema) -> Iterator[tuple[str, str, Array]]:
         if number.has_missing:
             yield f"{number.name} is missing", "its mean", change({positions[number.name][-1]: 1})
     for category in schema.categories:
-        pairs = list(zip(positions[category.name], category.values, strict=True))
+        pairs = list(zip(positions[category.name], map(value_text, category.values), strict=True))
         first, reference = (None, "") if category.is_list else pairs.pop(0)
         for position, value in pairs:
             term = f"{category.name} {'has' if category.is_list else '='} {value}"

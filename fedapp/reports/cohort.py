@@ -10,7 +10,7 @@ from fedapp.tables.classes import class_counts
 from fedapp.tables.merging import counts_by_value, value_counts
 from fedapp.tables.numbers import pooled_moments, stack_numbers
 from fedapp.tables.schema import Number, Schema
-from fedapp.tables.spellings import key, number_text
+from fedapp.tables.spellings import key, number_text, value_text
 from fedapp.tables.summary import Summaries
 
 MOST_COLUMNS, MOST_VALUES = 200, 5
@@ -101,7 +101,7 @@ def _cells(summaries: Summaries, schema: Schema) -> Iterator[tuple[str, Cell]]:
 def _shares(counts: Counter[str | None], rows: int = 0) -> str:
     """Of so many rows, or by default of all that are counted."""
     shown = [
-        f"{value or 'other'} ({count / (rows or counts.total()):.1%})"
+        f"{value_text(value or 'other')} ({count / (rows or counts.total()):.1%})"
         for value, count in counts.most_common(MOST_VALUES)
     ]
     rest = [f"{len(counts) - len(shown)} more"] if len(counts) > len(shown) else []

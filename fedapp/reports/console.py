@@ -100,10 +100,15 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
         rows += printable(f", of which {details['cases']:,} are cases ({details['positive']!r})")
     print(f"\n{trained}, on {rows}")
     _show_measures(metrics)
+    if (gain := metrics.get("gains", {}).get("adapted-over-federated")) and gain["value"]:
+        text = estimate_text("loss", gain["value"], (gain["low"], gain["high"]))
+        print(f"The gain in loss from adapting the model to each site is {text}.")
     if held_out := metrics.get("held-out"):
         rows = f"{held_out['test']['federated']['rows']:,} rows"
         print(printable(f"At {listed(held_out['sites'])}, which did not train it, on {rows}"))
         _show_measures(held_out)
+        if not held_out["details"] and held_out["intervals"]["federated"]:
+            print("These are as the site has worked them out and rounded them.")
     if turns := metrics.get("left-out-in-turn"):
         for key, mean in list(turns["across-sites"].items())[:1]:
             text = estimate_text(key, mean["value"], (mean["low"], mean["high"]))
@@ -131,10 +136,11 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
 
 def _show_measures(block: dict[str, Any]) -> None:
     """With the federated model's 95% intervals."""
-    (_, federated), *others = block["test"].items()
+    ways = {way: own for way, own in block["test"].items() if way != "adapted"}
+    (_, federated), *others = ways.items()
     intervals = block.get("intervals", {}).get("federated", {})
     show_table(
-        ["", *(WAYS[way] for way in block["test"])],
+        ["", *(WAYS[way] for way in ways)],
         (
             [
                 metric_name(key),

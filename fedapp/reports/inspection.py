@@ -55,7 +55,7 @@ def _columns(summary: Summary) -> Iterator[tuple[str, str, str]]:
     ):
         centre = number_text(mean, name in summary.dates)
         text = f"{count} values, mean {centre}, spread {variance**0.5:.6g}"
-        text += f", {(sizes > 0).sum()} group means"
+        text += f", groups of neighbouring values: {(sizes > 0).sum()}"
         kind = "date, in days" if name in summary.dates else "number"
         kind += f", in {summary.units[name]}" if name in summary.units else ""
         kind = "outcome, a number" if name == summary.amount else kind

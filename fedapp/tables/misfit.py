@@ -49,7 +49,9 @@ def misfit_rows(table: Table, schema: Schema) -> list[str]:
             unseen.append(f"{category.name!r} in {count:,} rows")
     found = folded(odd, "columns")
     if empty:
-        found.append(f"Empty or mostly empty, unlike in training: {listed(map(repr, empty))}.")
+        found.append(
+            f"Empty or mostly empty, where training had values: {listed(map(repr, empty))}."
+        )
     if unseen:
         found.append(f"The model has not seen some values of {listed(unseen)}. --recode maps them.")
     return found

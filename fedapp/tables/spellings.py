@@ -112,3 +112,12 @@ def number_text(value: float, is_date: bool = False, digits: int = 6) -> str:
     if is_date:
         return str(min(np.datetime64(round(value), "D"), np.datetime64("9999-12-31")))
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def value_text(value: str) -> str:
+    """A category's value in a table for people, where sites may have spelt 1 as 1.0.
+
+    >>> value_text("3.0"), value_text("345.10")
+    ('3', '345.10')
+    """
+    return re.sub(r"^(-?\d{1,2})\.0$", r"\1", value)
