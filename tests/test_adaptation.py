@@ -102,6 +102,7 @@ def test_predict_and_onnx_use_a_blends_offset_and_threshold(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_real_site_keeps_its_offset_to_itself(tmp_path):
     paths = [tmp_path / f"{site}.csv" for site in range(4)]
     for path, (_, rows) in zip(paths, unlike_sites(1200).groupby("site"), strict=True):

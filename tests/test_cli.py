@@ -14,6 +14,7 @@ from tests.helpers import ROOT, metrics_of, patients, weights_of
 QUICK = ("--label", "outcome", "--cycles", 5, "--no-blend")
 
 
+@pytest.mark.slow
 def test_a_run_folder_repeats_its_run(cli, site_files):
     printed = cli(
         "simulate", *site_files, *QUICK, "--strategy", "sequential", "--seed", 3, "--out", "a"

@@ -43,6 +43,7 @@ def test_absent_purchase_rows_are_not_replaced(server):
         load_tables(settings_of(data="purchase-10"))
 
 
+@pytest.mark.slow
 def test_purchase_classes_are_clusters_of_the_rows(server):
     rng = np.random.default_rng(0)
     taste = rng.integers(0, 2, 300)

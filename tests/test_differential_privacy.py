@@ -200,6 +200,7 @@ def test_a_noised_summary_has_the_noise_of_all_columns_and_names_no_rare_value()
 
 
 @pytest.mark.parametrize("strategy", ["fedavgm", "sequential"])
+@pytest.mark.slow
 def test_two_runs_with_one_seed_differ_and_nothing_exact_leaves(site_files, strategy):
     options = {"data": site_files, "strategy": strategy, "baselines": True, **PRIVATE}
     first, second = (run(dp_public="summaries", **options) for _ in "ab")

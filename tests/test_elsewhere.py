@@ -58,6 +58,7 @@ def test_a_held_out_site_has_no_part_in_the_model_and_is_scored_whole(site_files
     assert all(text in " ".join(finished.findings) for text in ("ward = Annex", "'cost' averages"))
 
 
+@pytest.mark.slow
 def test_one_real_site_that_is_held_out_sends_a_few_rounded_figures_and_no_sum(five_files):
     sites = Guarded(five_files)
     finished = sites.train(cycles=5, hold_out="wels")
@@ -79,6 +80,7 @@ def test_one_real_site_that_is_held_out_sends_a_few_rounded_figures_and_no_sum(f
 
 
 @pytest.mark.parametrize(("rows", "cases"), [(19, 9), (200, 4)])
+@pytest.mark.slow
 def test_a_site_with_few_rows_or_cases_states_no_measure(five_files, rows, cases):
     few = patients(rows).assign(outcome=np.where(np.arange(rows) < cases, "ill", "well"))
     few.to_csv(five_files[4], index=False)
@@ -144,6 +146,7 @@ def test_leaving_out_each_site_resumes_within_a_turn(five_files, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_evaluate_scores_known_tables_on_their_test_rows_and_others_whole(cli, task_files, task):
     cli("simulate", *task_files[:2], *QUICK, *flags(TASKS[task]), "--out", "a")
     cli("evaluate", "a", *task_files[:2], "--out", "same", "--importance", "never")
@@ -183,6 +186,7 @@ def test_a_table_that_was_split_up_is_scored_on_its_test_rows(cli, site_files):
     assert (ours["rows"], ours["loss"]) == pytest.approx((before["rows"], before["loss"]))
 
 
+@pytest.mark.slow
 def test_rows_that_the_model_may_know_are_never_tested_in_silence(cli, site_files):
     cli("simulate", *site_files, *QUICK, "--out", "a")
     again = "simulate", *site_files, *QUICK, "--start-from"

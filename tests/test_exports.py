@@ -303,6 +303,7 @@ def test_a_stored_category_still_knows_other_spellings(tmp_path):
     np.testing.assert_array_equal(model.predict_proba(other), model.predict_proba(frame))
 
 
+@pytest.mark.slow
 def test_sites_may_spell_yes_and_no_in_their_own_ways(site_files):
     def weights(*spellings):
         for seed, (path, (yes, no)) in enumerate(zip(site_files, spellings, strict=True)):

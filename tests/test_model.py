@@ -33,6 +33,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_each_form_gets_the_clean_predictions(folder, tmp_path, name):
     FORMS[name](tmp_path / name)
     model = fedapp.load(folder)
@@ -167,6 +168,7 @@ def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_the_classifier_searches_a_grid_over_real_sites():
     table = patients(450)
     X, y, sites = table.drop(columns="outcome"), table.outcome, np.repeat(["a", "b", "c"], 150)
@@ -208,6 +210,7 @@ def test_a_long_file_is_scored_in_order_by_several_threads(folder, tmp_path, mon
     np.testing.assert_allclose(fedapp.load(folder).predict_proba(path), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_simulate_is_the_command_as_a_function(cli, site_files):
     model = fedapp.simulate(*site_files, label="outcome", cycles=3, batch_size=16, out="a")
     cli(

@@ -116,6 +116,7 @@ def test_a_large_table_is_expanded_as_it_is_used_to_the_same_effect(site_files, 
 
 
 @pytest.mark.parametrize("strategy", ["fedavg", "sequential"])
+@pytest.mark.slow
 def test_128_clients_with_one_training_row_each(strategy):
     finished = run(
         data="wdbc", clients=128, test_size=441, cycles=5, strategy=strategy, baselines=True

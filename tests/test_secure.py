@@ -121,6 +121,7 @@ def test_a_sum_that_loses_a_site_is_never_unlocked(five_files):
     }
 
 
+@pytest.mark.slow
 def test_any_site_can_unlock_a_complete_sum(five_files):
     def is_lost(name, call):
         return name in "ab" and request(call)["type"] == "Unlock"
@@ -194,6 +195,7 @@ def test_a_quorum_of_two_does_not_unmask_the_two(site_files):
         )
 
 
+@pytest.mark.slow
 def test_columns_that_a_run_leaves_out_do_not_change_its_bins(site_files):
     for seed, path in enumerate(site_files):
         noise = pd.DataFrame(np.random.default_rng(seed).random((60, 300))).add_prefix("x")

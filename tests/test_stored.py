@@ -51,6 +51,7 @@ def test_a_sites_copy_of_a_model_predicts(cli):
 
 
 @pytest.mark.parametrize("name", STOPPED)
+@pytest.mark.slow
 def test_a_checkpoint_resumes_to_the_undisturbed_weights(cli, name):
     out = f"checkpoints/{name}"
     printed = cli("simulate", *STOPPED[name], *SMALL, "--cycles", 6, "--out", out, "--resume")
