@@ -102,7 +102,7 @@ class _Runs:
         self, places: Sequence[Place], is_probe: bool = False
     ) -> Iterator[tuple[Place, Trained]]:
         def job(place: Place) -> Job:
-            (site, network) = place
+            site, network = place
             state = self.states[place]
             cycle = PROBE if is_probe else len(self.selections[site][network].history) + 1
             inverse = None if state.squares is None else scaling.inverse_scales(state.squares)

@@ -140,7 +140,7 @@ class Cases:
 
     def _logistic(self, inputs: Array, offsets: Array) -> Estimate | None:
         """The first coefficient, unless the rows are too few to settle it."""
-        (rows, cases, _) = self.groups
+        rows, cases, _ = self.groups
         weights = np.zeros(len(inputs))
         for _ in range(60 if self.has_both else 0):
             risks = risk_of(weights @ inputs + offsets)

@@ -232,7 +232,7 @@ class Classification(Task):
             values = [area.value for area in areas if area]
             return measures | {"auc": Estimate(float(np.mean(values))) if values else None}
         cases = self._cases(scores)
-        (positive, other) = (self.positive, 1 - self.positive)
+        positive, other = self.positive, 1 - self.positive
         flagged = confusion[[positive, other], positive]
         return measures | {
             "auc": cases.auc(),

@@ -51,7 +51,7 @@ def read_workbook(source: Source, reading: Reading, wanted: Collection[str]) -> 
 def _rows(sheet: Any) -> list[list[Any]]:
     """A cell that is merged downwards fills its rows. Empty rows are left out."""
     rows = sheet.to_python()
-    (top, left) = sheet.start or (0, 0)
+    top, left = sheet.start or (0, 0)
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
         covered = rows[first - top : last - top + 1] if first >= top else []
         for row in covered[1:] if covered and 0 <= column - left < len(covered[0]) else ():
