@@ -165,7 +165,8 @@ class MLP(nn.Module):
             Linear(views[f"{name}.weight"], views[f"{name}.bias"], views.get(f"{name}.scales"))
             for name in layers
         )
-        self.activation, gain = ACTIVATIONS[network.activation], GAINS[network.output]
+        self.activation = ACTIVATIONS[network.activation]
+        gain = GAINS[network.output]
         self.register_buffer("gains", torch.tensor([[0], [gain]]) if gain else None, False)
         self.wavy_numbers = front.numbers if front and front.waves else 0
         if self.wavy_numbers:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 import torch
@@ -64,9 +64,9 @@ def _scored(
     places = {}
     cells = inputs.numpy()
     for network, block in enumerate(stack):
-        start = 0
-        for site in block:
-            places[site] = place = network, slice(start, start := start + len(rows[site]))
+        ends = accumulate((len(rows[site]) for site in block), initial=0)
+        for site, (start, end) in zip(block, pairwise(ends), strict=True):
+            places[site] = place = network, slice(start, end)
             cells[place] = rows[site].inputs[:]
             targets[place] = rows[site].targets
     outputs = learner.module([weights[block[0]] for block in stack]).stacked(inputs.mT).double()

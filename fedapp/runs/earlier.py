@@ -112,8 +112,8 @@ class EarlierRun:
         stored = self.model.settings
         before = stored.seed if self.was_split_up else stored.split_seed
         now = settings.seed if site.origin == "partition" else settings.split_seed
-        rules = ((own.test_size, own.together) for own in (stored, settings))
-        return before == now and len(set(rules)) == 1
+        is_one_rule = (stored.test_size, stored.together) == (settings.test_size, settings.together)
+        return before == now and is_one_rule
 
 
 def earlier_run(folder: str) -> EarlierRun:

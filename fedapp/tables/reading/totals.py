@@ -16,17 +16,15 @@ _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt(summe|ergebnis)?|ergebnis|mean
 
 def drop_totals(cells: Cells) -> None:
     """A last row is one if it is headed like one, or if it has gaps and a column's sum."""
-    for _ in range(MOST_TOTALS + 1):
-        if (last := _last_filled_row(cells)) < 3:
-            return
-        if (is_subtotal := _subtotals(cells, last)) is not None:
-            cells.columns[:] = [column.filter(pc.invert(is_subtotal)) for column in cells.columns]
-            cells.notes.append(f"The rows of subtotals in {cells.source} are left out.")
-            return
-        if not _is_total(cells, last):
-            return
+    for _ in range(MOST_TOTALS):
+        if (last := _last_filled_row(cells)) < 3 or not _is_total(cells, last):
+            break
         cells.columns[:] = [column.slice(0, last) for column in cells.columns]
         cells.notes.append(f"The last row of {cells.source} holds totals, and is left out.")
+    last = _last_filled_row(cells)
+    if last >= 3 and (is_subtotal := _subtotals(cells, last)) is not None:
+        cells.columns[:] = [column.filter(pc.invert(is_subtotal)) for column in cells.columns]
+        cells.notes.append(f"The rows of subtotals in {cells.source} are left out.")
 
 
 def _subtotals(cells: Cells, last: int) -> pa.ChunkedArray | None:

@@ -12,10 +12,10 @@ from fedapp.settings import Reading
 from fedapp.tables.limits import check_expansion, check_size
 from fedapp.tables.reading.cells import Cells, frame_cells, text_or_numbers
 from fedapp.tables.reading.columns import replacements
-from fedapp.tables.reading.layout import distinct_names
+from fedapp.tables.reading.layout import distinct_names, is_blank
 from fedapp.tables.reading.sources import Source
 from fedapp.tables.schema import Kind
-from fedapp.tables.spellings import MAYBE_MISSING, MISSING, key, value_key
+from fedapp.tables.spellings import key, value_key
 
 PARQUET = {".parquet", ".pq"}
 STATISTICAL = {
@@ -61,10 +61,11 @@ def read_statistical(source: Source, reading: Reading, kinds: Mapping[str, Kind]
         if labels := about.variable_value_labels.get(stored):
             recoded = replacements(reading, name)
             frame[stored], kept = _labelled(frame[stored], labels, recoded, wanted.get(key(name)))
-            notes += [
-                f"In {source.path}, {name!r} is read as numbers, though {listed(kept, 3)}. If that "
-                f"is no quantity, add --recode '{name}:VALUE='."
-            ] * bool(kept)
+            if kept:
+                notes.append(
+                    f"In {source.path}, {name!r} is read as numbers, though {listed(kept, 3)}. If "
+                    f"that is no quantity, add --recode '{name}:VALUE='."
+                )
     return replace(frame_cells(frame, str(source.path)), is_file=True, notes=notes)
 
 
@@ -77,7 +78,6 @@ def _labelled(
     labels = {code: labels[code] for code in codes if code in labels}
     if kind == "category" or (kind != "number" and len(labels) > len(codes) / 2):
         return values.astype(object).replace(labels), []
-    unsure = {*MISSING, *MAYBE_MISSING}
-    gone = {c: t for c, t in labels.items() if key(t) in unsure or value_key(t) in recoded}
+    gone = {c: t for c, t in labels.items() if is_blank(t) or value_key(t) in recoded}
     kept = [f"{value_key(str(c))} means {t!r}" for c, t in labels.items() if c not in gone]
     return values.mask(values.isin(gone)), [] if kind else kept
