@@ -6,7 +6,6 @@ from pathlib import Path
 from fedapp.engines.local import local_sites
 from fedapp.engines.simulated import load_tables, sources_of
 from fedapp.engines.to_folder import evaluate_to_folder
-from fedapp.learning.cores import computing
 from fedapp.runs.earlier import earlier_run
 from fedapp.runs.folder import check_free_to_evaluate
 from fedapp.runs.progress import Progress, Watcher
@@ -45,7 +44,5 @@ def evaluate(given: Settings, watch: Watcher, cells: Cells | None = None) -> Non
     tables = load_tables(settings, sources)
     if not any(table.digest in earlier.fingerprints.values() for table in tables.values()):
         settings = replace(settings, test_size=0.0, validation_size=0.0)
-    with computing(settings.workers):
-        evaluate_to_folder(
-            settings, watch, lambda _: local_sites(tables, settings, splits_up=False)
-        )
+    with local_sites(tables, settings, splits_up=False) as sites:
+        evaluate_to_folder(settings, watch, lambda _: sites)

@@ -1,15 +1,18 @@
 """The engine that calls the sites in this process, and trains a round's sites together."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
+from fedapp.engines.crew import Answers, Crew, answers
+from fedapp.engines.forks import can_fork
 from fedapp.engines.simulated import simulated_clients
 from fedapp.errors import FedappError
 from fedapp.federation.link import Absence, Read, Refused
 from fedapp.federation.protocol import RECORD, Call, Reply
 from fedapp.federation.server.sites import Sites
 from fedapp.federation.server.steps import federate
-from fedapp.federation.site.client import SiteClient, evaluate_together, fit_together
+from fedapp.federation.site.client import SiteClient
 from fedapp.learning.cores import computing
 from fedapp.runs.checkpoint import Checkpoints
 from fedapp.runs.progress import Watcher
@@ -17,12 +20,16 @@ from fedapp.runs.run import Run
 from fedapp.settings import Settings
 from fedapp.tables.table import Table
 
+# Threads do as well on a larger table, whose batches are long.
+MOST_FORKED_CELLS = 20_000_000
+
 
 class LocalLink:
     """Makes no Flower `Message`, which takes longer than a small site's training."""
 
-    def __init__(self, clients: Mapping[int, SiteClient]) -> None:
+    def __init__(self, clients: Mapping[int, SiteClient], answers: Answers = answers) -> None:
         self.clients = clients
+        self.answers = answers
 
     def gone(self) -> Collection[int]:
         return ()
@@ -41,27 +48,29 @@ class LocalLink:
                     together[node] = call
             except FedappError as error:
                 results[node] = refused(node, str(error))
-        for node, reply in self._answers(together) if together else replies:
+        for node, reply in self.answers(self.clients, together) if together else replies:
             try:
                 results[node] = read(node, reply)
             except ValueError as error:
                 results[node] = Absence.invalid(error)
         return results
 
-    def _answers(self, calls: dict[int, Call]) -> Iterable[tuple[int, Reply]]:
-        nodes = list(calls)
-        answer = fit_together if calls[nodes[0]].method == "fit" else evaluate_together
-        for index, reply in answer([self.clients[node] for node in nodes], list(calls.values())):
-            yield nodes[index], reply
 
-
-def local_sites(tables: dict[str, Table], settings: Settings, splits_up: bool = True) -> Sites:
+@contextmanager
+def local_sites(
+    tables: dict[str, Table], settings: Settings, splits_up: bool = True
+) -> Iterator[Sites]:
+    """Within this, all work may use the cores that the settings allow."""
     clients = dict(enumerate(simulated_clients(tables, settings, splits_up), 1))
     names = {node: client.name for node, client in clients.items()}
-    return Sites(LocalLink(clients), names, are_simulated=True, quorum=settings.quorum)
+    cells = sum(own.rows * (len(own.number_names) + len(own.texts)) for own in tables.values())
+    forks = cells <= MOST_FORKED_CELLS and can_fork()
+    with computing(settings.workers), closing(Crew()) as crew:
+        link = LocalLink(clients, crew.answers if forks else answers)
+        yield Sites(link, names, are_simulated=True, quorum=settings.quorum)
 
 
 def run_locally(tables: dict[str, Table], settings: Settings, watch: Watcher) -> Run:
     """In memory, without a checkpoint or a run folder."""
-    with computing(settings.workers):
-        return federate(local_sites(tables, settings), settings, watch, Checkpoints())
+    with local_sites(tables, settings) as sites:
+        return federate(sites, settings, watch, Checkpoints())

@@ -40,10 +40,9 @@ def simulate(settings: Settings, watch: Watcher, cells: Cells | None = None) -> 
     else:
         from fedapp.engines.local import local_sites
         from fedapp.engines.to_folder import train_to_folder
-        from fedapp.learning.cores import computing
 
-        with computing(settings.workers):
-            train_to_folder(settings, watch, lambda _: local_sites(tables, settings))
+        with local_sites(tables, settings) as sites:
+            train_to_folder(settings, watch, lambda _: sites)
     return folder
 
 

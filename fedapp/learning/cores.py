@@ -26,17 +26,29 @@ def computing(workers: int = 0) -> Iterator[None]:
     """Let `spread` use so many cores, or with 0 all that this process may."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = torch.get_num_threads()
-    token = _cores.set(workers or available or 1)
     # After it has freed one large block, glibc keeps such blocks and spares us their page faults.
     np.empty(31 << 20, np.uint8)
     try:
-        with _libraries().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with (
+            on_cores(workers or available or 1),
+            _libraries().limit(limits=1, user_api="blas"),
+            np.errstate(all="ignore"),
+        ):
             _prepare_thread()
             yield
     finally:
-        _cores.reset(token)
         torch.set_num_threads(threads)
         torch.set_flush_denormal(False)
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """For a part of the work, within `computing`."""
+    token = _cores.set(count)
+    try:
+        yield
+    finally:
+        _cores.reset(token)
 
 
 def cores() -> int:

@@ -22,7 +22,7 @@ from fedapp.settings import Network
 
 # A stack's weights, and its activations with their gradients. Smaller ones are not worth a thread,
 # and larger ones fall out of the cache.
-SMALLEST_STACK, LARGEST_STACK = 200_000, 1_400_000
+SMALLEST_STACK, LARGEST_STACK = 200_000, 700_000
 
 
 class PrivateTraining(Protocol):

@@ -97,7 +97,8 @@ class Adder:
                 collected.locker = self.sites.public_keys[name]
                 collected.sealed_locks = share.sealed_locks
             for part, addend in zip(parts, addends, strict=False):
-                part += addend
+                if addend.strides != (0,):  # the local engine's zeros need no adding
+                    part += addend
             return share.verdict
 
         if self.masks:
