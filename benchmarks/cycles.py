@@ -26,13 +26,13 @@ from fedapp.tables.splits import hold_out
 
 PEERS = ROOT / "benchmarks" / "peers"
 CASES = [
-    ("location", 32, "fedavg", 10, ["pfl", "stock", "ray"]),
-    ("location", 128, "fedavg", 6, ["pfl", "stock", "ray"]),
-    ("adult", 8, "fedavg", 8, ["pfl", "stock", "ray"]),
-    ("purchase-synthetic-100", 32, "fedavg", 5, ["pfl"]),
-    ("location", 32, "sequential", 4, ["stock", "ray"]),
+    ("location", 32, "fedavg", 20, ["pfl", "stock", "ray"]),
+    ("location", 128, "fedavg", 12, ["pfl", "stock", "ray"]),
+    ("adult", 8, "fedavg", 20, ["pfl", "stock", "ray"]),
+    ("purchase-synthetic-100", 32, "fedavg", 12, ["pfl"]),
+    ("location", 32, "sequential", 6, ["stock", "ray"]),
     ("location", 128, "sequential", 3, ["stock"]),
-    ("adult", 8, "sequential", 5, ["stock", "ray"]),
+    ("adult", 8, "sequential", 12, ["stock", "ray"]),
 ]
 
 

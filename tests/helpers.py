@@ -46,7 +46,8 @@ def settings_of(**values):
     return settings_for({name.replace("_", "-"): value for name, value in values.items()})
 
 
-QUICK = {"baselines": False, "blend": False, "importance": "never"}  # unless a test asks for them
+# Unless a test asks for more.
+QUICK = {"baselines": False, "blend": False, "importance": "never", "workers": 1}
 
 
 def run(**values):

@@ -20,7 +20,7 @@ from fedapp.deployment.consortium import Consortium, read_kit
 from fedapp.deployment.diagnosis import check_connection
 from fedapp.deployment.guarded import GuardedClient
 from fedapp.deployment.site import open_data
-from fedapp.engines import local
+from fedapp.engines import crew
 from fedapp.errors import FedappError
 from fedapp.federation.flower.internals import GET_PROPERTIES, records
 from fedapp.federation.protocol import GREETING, RECORD, Greeting, Reply, Share, Visited
@@ -174,12 +174,12 @@ def test_nothing_leaves_beside_the_records(site_files):
     ],
 )
 def test_a_spoilt_reply_never_enters_the_model(site_files, monkeypatch, strategy, spoil, message):
-    def fit_together(sites, calls, honest=local.fit_together):
+    def fit_together(sites, calls, honest=crew.fit_together):
         for index, reply in honest(sites, calls):
             is_spoilt = sites[index].name == "linz"
             yield index, spoil(reply.record, *reply.arrays) if is_spoilt else reply
 
-    monkeypatch.setattr(local, "fit_together", fit_together)
+    monkeypatch.setattr(crew, "fit_together", fit_together)
     with pytest.raises(FedappError, match=message):
         run(data=site_files, label="outcome", cycles=2, strategy=strategy)
 

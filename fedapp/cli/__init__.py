@@ -3,6 +3,7 @@
 import argparse
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +26,7 @@ def command(arguments: Sequence[str] | None = None) -> int:
     """`main` as a process of its own. Python would otherwise search torch's and pandas' million
     objects for garbage again and again, and once more as it exits."""
     gc.set_threshold(100_000)
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # none is used, and one would rule out forks
     status = main(arguments)
     gc.freeze()
     return status

@@ -18,7 +18,7 @@ VISIT_ROWS = 100  # a visit's own cost is about that of so many rows
 Clients = Mapping[int, SiteClient]
 Calls = Mapping[int, Call]
 Answers = Callable[[Clients, Calls], Iterator[tuple[int, Reply]]]
-Added = tuple[dict[int, Reply], Array | None]  # replies without their updates, and those' sum
+Added = tuple[dict[int, Reply], Array | None]  # replies without updates, and the updates' sum
 
 
 def answers(clients: Clients, calls: Calls) -> Iterator[tuple[int, Reply]]:

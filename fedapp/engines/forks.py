@@ -64,6 +64,7 @@ class Fork(Generic[Arguments, Result]):
 
 def _serve(work: Callable[..., object], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends its forks
+    sys.stderr = sys.__stderr__  # the progress bar's stand-in may have been locked at the fork
     threading.Thread(target=_end_with_parent, daemon=True).start()
     while True:
         arguments, keywords = pipe.recv()

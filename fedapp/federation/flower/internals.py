@@ -97,15 +97,17 @@ def hasten_transfers(seconds: float) -> None:
 
 def hasten_simulation() -> None:
     """The simulation engine sleeps 0.1 s between looks for messages, which a sequential run would
-    pay at every site. Its loop stays, with a sleep that `pushed` ends."""
+    pay at every site, and a look takes time in the square of the nodes. Its loop stays, but looks
+    only after `pushed`."""
     engine = vars(importlib.import_module("flwr.server.superlink.fleet.vce.vce_api"))
     look = engine["add_messages_to_queue"]
 
-    def sleep(seconds: float) -> None:
-        pushed.wait(seconds)
-        pushed.clear()
-
     def look_at_once(state: object, queue: object, nodes: object, stop: threading.Event) -> None:
+        def sleep(seconds: float) -> None:
+            while not (pushed.wait(seconds) or stop.is_set()):
+                pass
+            pushed.clear()
+
         look(state, queue, nodes, SimpleNamespace(is_set=stop.is_set, wait=sleep))
 
     engine["add_messages_to_queue"] = look_at_once
