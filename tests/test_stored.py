@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec import msgpack
 from safetensors.numpy import load_file
 
 import fedapp
+from fedapp.federation.site.data import read_table
+from fedapp.settings import Reading
 from strategies import STRATEGIES
 from tests.consortium import deployed
 from tests.helpers import ROOT, metrics_of
@@ -50,16 +53,56 @@ def test_a_sites_copy_of_a_model_predicts(cli):
     assert fedapp.load(folder).predict_proba("new.csv").sum(axis=1) == pytest.approx(np.ones(12))
 
 
+def assert_same_weights(out):
+    ours, expected = load_file(f"{out}/model.safetensors"), load_file(f"{out}.safetensors")
+    for part, weights in expected.items():
+        np.testing.assert_allclose(ours[part], weights, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", STOPPED)
 @pytest.mark.slow
 def test_a_checkpoint_resumes_to_the_undisturbed_weights(cli, name):
     out = f"checkpoints/{name}"
     printed = cli("simulate", *STOPPED[name], *SMALL, "--cycles", 6, "--out", out, "--resume")
     assert "after cycle 3" in printed
-    ours, expected = load_file(f"{out}/model.safetensors"), load_file(f"{out}.safetensors")
-    for part, weights in expected.items():
-        np.testing.assert_allclose(ours[part], weights, atol=1e-5)
+    assert_same_weights(out)
     assert len(metrics_of(out)["history"]) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("files", "graz.csv linz.csv"),
+        ("split-up", "graz.csv --clients 3"),
+        ("private", "graz.csv linz.csv --dp-epsilon 50 --classes ill,well"),
+    ],
+)
+def test_a_checkpoint_reads_its_files_as_it_did(cli, monkeypatch, name, arguments):
+    monkeypatch.chdir("read-otherwise")
+    command = ("simulate", *arguments.split(), *SMALL, "--cycles", 6, "--out", name, "--resume")
+    original = Path("graz.csv").read_text()
+    Path("graz.csv").write_text(original.replace("01067", "01069", 1))
+    assert "has changed" in cli(*command, status=1)
+    Path("graz.csv").write_text(original)
+    assert "Resuming after cycle" in cli(*command)
+    assert len(metrics_of(name)["history"]) == 6
+    if name != "private":  # whose noise is secret
+        assert_same_weights(name)
+
+
+def test_a_real_site_can_be_told_to_read_its_file_as_it_did():
+    """With the changelog's upgrade step."""
+    told = Reading(
+        label="outcome",
+        numeric=("zip", "icd", "admitted"),
+        categorical=("drugs", "arrived"),
+        drop=("drug name",),
+        together=False,
+    )
+    stored = msgpack.decode((STORED / "read-otherwise/files.checkpoint").read_bytes())
+    graz = STORED / "read-otherwise/graz.csv"
+    assert read_table(graz, told).digest == stored["introductions"][0]["fingerprint"]
+    assert read_table(graz, Reading(label="outcome")).digest != read_table(graz, told).digest
 
 
 @pytest.mark.slow

@@ -33,12 +33,14 @@ from fedapp.learning.boosting import Boosting
 from fedapp.learning.linear import SLIGHT_RIDGE
 from fedapp.learning.rows import Rows
 from fedapp.runs import storing
+from fedapp.runs.checkpoint import format_1_summaries
 from fedapp.settings import MAX_CLIENTS, Holdout, Reading, Settings, Simulation
 from fedapp.tables.datasets import DATASETS
 from fedapp.tables.encoding import concatenate
 from fedapp.tables.reading.cells import Cells, frame_cells
 from fedapp.tables.reading.sources import stem
 from fedapp.tables.reading.tables import check_named_columns
+from fedapp.tables.schema import DEFAULT_TASK
 from fedapp.tables.splits import Split, group, hold_out, partition
 from fedapp.tables.summary import Summary
 from fedapp.tables.table import Table
@@ -119,16 +121,24 @@ def load_tables(
         reading = replace(reading, categorical=(*reading.categorical, *classes), together=False)
     if settings.start_from:
         stored = storing.load(Path(settings.start_from))
-    tables = {
-        name: read_table(
+    if former := format_1_summaries(settings):
+        reading = replace(reading, together=False, task=DEFAULT_TASK)
+
+    def read(name: str, source: Path | Cells) -> Table:
+        kinds = stored.blend.task.schema.kinds if stored else {}
+        for summary in [former[name]] if name in former else former.values():
+            kinds |= summary.kinds
+        return read_table(
             source,
             reading,
+            kinds,
             site_column=settings.site_column,
-            is_private=bool(settings.dp_epsilon),
-            kinds=stored.blend.task.schema.kinds if stored else {},
+            is_private=bool(settings.dp_epsilon) and not former,
             also=settings.by,
         )
-        for name, source in (sources or sources_of(settings)).items()
+
+    tables = {
+        name: read(name, source) for name, source in (sources or sources_of(settings)).items()
     }
     check_named_columns(settings, tables.values(), stored.settings if stored else None)
     return tables

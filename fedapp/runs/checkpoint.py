@@ -13,10 +13,11 @@ import numpy as np
 from fedapp import files, records
 from fedapp.arrays import pack, unpack
 from fedapp.errors import FedappError, listed
-from fedapp.federation.protocol import Introduction, Verdict
+from fedapp.federation.protocol import Introduction, Plan, Verdict
 from fedapp.learning.selection import Selection
 from fedapp.runs.run import Traffic
 from fedapp.settings import Operation, Settings
+from fedapp.tables.summary import Summaries
 
 FORMAT = 2
 LEAST_INTERVAL = 1.0  # seconds; repeating that much work costs less than writing at every cycle
@@ -121,7 +122,25 @@ def checkpoints_beside(folder: Path, patience: float) -> Iterator[Checkpoints]:
     folder = folder.resolve()
     lock = folder.with_name(f".{folder.name}.lock")
     with files.locked(lock, f"Another process is still working on {folder}.", patience):
-        yield Checkpoints(folder.with_name(f"{folder.name}.checkpoint"))
+        yield Checkpoints(_path_beside(folder))
+
+
+def _path_beside(folder: Path) -> Path:
+    folder = folder.resolve()
+    return folder.with_name(f"{folder.name}.checkpoint")
+
+
+def format_1_summaries(settings: Settings) -> Summaries:
+    """By site, if the settings resume a run that began in format 1. They tell how it read each
+    column, where today's rules may decide otherwise."""
+    if not (
+        settings.resume and settings.out and (path := _path_beside(Path(settings.out))).exists()
+    ):
+        return {}
+    stored = _read(path)
+    if not unpack(stored.plan, Plan).greeting.splits_by_name:
+        return {}
+    return {site.name: site.summary for site in stored.introductions}
 
 
 def changes(before: Settings, now: Settings) -> list[str]:

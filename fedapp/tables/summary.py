@@ -1,6 +1,6 @@
 """What a site tells the server about its table, so that all can agree on one encoding."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from fedapp.arrays import Array
 from fedapp.tables.distributions import Numbers, describe, grain
 from fedapp.tables.lists import each_option
 from fedapp.tables.reasons import Reason
-from fedapp.tables.schema import DEFAULT_TASK
+from fedapp.tables.schema import DEFAULT_TASK, Kind
 from fedapp.tables.splits import Split
 from fedapp.tables.table import Table
 from fedapp.tables.telltale import telltale_columns
@@ -57,6 +57,17 @@ class Summary(Struct, frozen=True):
         """Those on offer, which identifiers are not."""
         numbers = [name for name in self.numbers.names if name != self.amount]
         return [*numbers, *self.categories, *self.empty]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Of the columns that are not empty."""
+        names: dict[Kind, Iterable[str]] = {
+            "number": self.numbers.names,
+            "date": self.dates,
+            "category": self.categories,
+            "identifier": self.identifiers,
+        }
+        return {name: kind for kind, own in names.items() for name in own}
 
     @property
     def rows(self) -> int:

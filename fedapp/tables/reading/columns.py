@@ -67,10 +67,12 @@ class ColumnReader:
         self.known = kinds  # from a model that is to score the rows
         self.forced: dict[str, Kind] = {key(name): "number" for name in reading.numeric}
         self.forced |= {key(name): "category" for name in reading.categorical}
-        self.required: dict[str, Kind] = {}  # by a task, or a model that is to be tested
+        self.required: dict[str, Kind] = {}  # by a task, or by a stored model or run
 
     def type(self, name: str, column: pa.ChunkedArray) -> Typed:
         wanted = self.known.get(key(name)) or (self.forced | self.required).get(key(name))
+        if wanted == "identifier":
+            return Typed("identifier")
         if wanted == "category":
             categories = self.categories(name, column)
             if key(name) in self.known or key(name) in self.forced or len(categories.categories):

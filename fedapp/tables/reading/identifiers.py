@@ -27,7 +27,7 @@ _PERSONS_NUMBER = re.compile(
 )
 _PERSONS_NAME = re.compile(rf"((first|last|full|family|given|sur|{_PERSON}) ?)?name|phone|address")
 _ROWS_NUMBER = re.compile(
-    rf"index|unnamed 0|uuid|(record|case|fall|row|encounter|visit) ?({_NUMBER})"
+    rf"index|unnamed 0|uuid|(record|case|row|encounter|visit) ?({_NUMBER})|fall ?(id|nr|nummer)"
 )
 _CONTACT = re.compile(r"(.+ )?(name|surname|e ?mail|phone|address)( (\d|number|no))?")
 _KEY = re.compile(r"(.+ )(id|uuid)")
@@ -135,7 +135,11 @@ def why_numbers_identify(header: str, numbers: Array) -> Reason | None:
 
 
 def _by_header(name: str, distinct: int) -> Reason | None:
-    """Even a few distinct values may be persons, as in a table of repeat visits."""
+    """Even a few distinct values may be persons, as in a table of repeat visits.
+
+    >>> _by_header("fallnummer", 50), _by_header("fall number", 50)
+    ('header', None)
+    """
     if _PERSONS_NUMBER.fullmatch(name) or _PERSONS_NAME.fullmatch(name):
         return "personal" if distinct > 2 else None
     return "header" if distinct > FEW and _ROWS_NUMBER.fullmatch(name) else None
