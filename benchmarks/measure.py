@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    megabytes: float  # the peak of the sum over the process and its descendants
+    megabytes: float  # the peak over the process and its descendants, with shared pages once
     printed: str
 
 
@@ -45,7 +45,7 @@ def measure(*command, cwd=ROOT):
                 with suppress(psutil.NoSuchProcess):
                     family |= set(process.children(recursive=True))
                     alive = [member for member in (process, *family) if member.is_running()]
-                    peak = max(peak, sum(member.memory_info().rss for member in alive))
+                    peak = max(peak, sum(member.memory_full_info().pss for member in alive))
                 looked = time.monotonic()
             time.sleep(0.01)
         seconds = time.monotonic() - started

@@ -1,5 +1,6 @@
 """The commands for real sites and their coordinator."""
 
+import gc
 import logging
 import signal
 from argparse import Namespace
@@ -188,6 +189,7 @@ def _consortium(options: Namespace) -> "Consortium":
 
 def _become_service() -> None:
     """Log to the terminal, and take a service manager's stop signal like Ctrl-C."""
+    gc.set_threshold(700)  # Python's own, as each message leaves large buffers in garbage
     logger = logging.getLogger("fedapp")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
