@@ -31,7 +31,7 @@ CASES = [
     ("adult", 8, "fedavg", 20, ["pfl", "stock", "ray"]),
     ("purchase-synthetic-100", 32, "fedavg", 12, ["pfl"]),
     ("location", 32, "sequential", 6, ["stock", "ray"]),
-    ("location", 128, "sequential", 3, ["stock"]),
+    ("location", 128, "sequential", 4, ["stock", "ray"]),
     ("adult", 8, "sequential", 12, ["stock", "ray"]),
 ]
 
