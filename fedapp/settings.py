@@ -133,7 +133,7 @@ class Simulation(Group):
     engine: Annotated[
         Literal["local", "ray"], about("In this process, or on Flower's simulation engine.")
     ] = "local"
-    workers: Annotated[int, about("Threads, or Ray's processes. 0: one for each core.", ge=0)] = 0
+    workers: Annotated[int, about("How many cores to use. 0: all.", ge=0)] = 0
     boosting: Annotated[
         bool, about("Also train gradient-boosted trees on the pooled rows, to compare with.")
     ] = False

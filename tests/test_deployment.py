@@ -57,6 +57,16 @@ def undisturbed(cli, live):
     return simulate
 
 
+def test_a_sites_memory_does_not_grow_with_the_cycles(live):
+    def megabytes_after(cycles):
+        options = "--label", "outcome", "--cycles", cycles, "--no-early-stopping", "--no-baselines"
+        live.train("long", *options, "--overwrite")
+        return psutil.Process(live.processes["graz"].pid).memory_info().rss / 1e6
+
+    at_first = megabytes_after(1)
+    assert megabytes_after(20) < at_first + 35
+
+
 def test_only_fleet_calls_are_on_the_public_port(live):
     kit = read_kit(live.consortium.kit_path("graz"))
     member = {"flwr-public-key": diagnosis.key_header(keys.public_half(kit.key))}

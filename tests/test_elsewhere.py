@@ -264,6 +264,15 @@ def test_evaluating_at_real_sites_keeps_to_their_terms(cli, site_files):
         two.evaluate("a")
 
 
+def test_a_site_keeps_its_check_of_each_table(cli, site_files):
+    cli("simulate", *site_files, *QUICK, "--out", "a")
+    sites = Guarded(site_files)
+    for seed in (7, 7, 8):
+        patients(100, seed).to_csv(site_files[0], index=False)
+        sites.evaluate("a")
+    assert len(list((sites.folder() / "checks").iterdir())) == 2
+
+
 def test_times_in_another_unit_and_a_horizon_past_them_are_named(cli):
     frame = with_outcomes(patients(400))
     frame.to_csv("days.csv", index=False)

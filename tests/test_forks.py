@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import psutil
 import pytest
@@ -71,12 +72,19 @@ def test_a_callers_own_threads_and_pools_get_no_forks():
 
 
 def test_an_error_in_a_fork_is_raised_here_with_its_traceback():
-    with closing(Fork(int)) as fork:
-        fork.start("seven")
+    with closing(Fork(partial(map, int))) as fork:
+        fork.start(["6", "seven"])
         with pytest.raises(ValueError, match=r"(?s)seven.*Traceback"):
-            fork.result()
-        fork.start("7")
-        assert fork.result() == 7
+            list(fork.results())
+        fork.start(["6", "7"])
+        assert list(fork.results()) == [6, 7]
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "fedmedian"])
+def test_large_replies_are_passed_on_a_few_at_a_time(monkeypatch, strategy):
+    values = {"data": "wdbc", "clients": 7, "cycles": 2, "strategy": strategy}
+    monkeypatch.setattr("fedapp.engines.crew.BUNDLE_BYTES", 150)
+    assert metrics(run(**values, workers=2)) == metrics(run(**values, workers=1))
 
 
 def test_a_failed_run_leaves_no_fork():

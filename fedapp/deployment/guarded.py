@@ -181,7 +181,9 @@ class GuardedClient(SiteClient):
         settings = Settings(**values, blend=bool(plan.members))
         contents = storing.model_files(StoredModel(work.opened.blend, weights, settings, offsets))
         contents[run_folder.REPORT] = site_report(self.name, task, examination).encode()
-        name = f"{datetime.now(UTC):%Y-%m-%d}-{hashlib.sha256(weights.data).hexdigest()[:12]}"
+        # The same message again replaces its folder, but a check on a changed table does not.
+        digest = hashlib.sha256(weights.tobytes() + self.fingerprint()).hexdigest()
+        name = f"{datetime.now(UTC):%Y-%m-%d}-{digest[:12]}"
         files.write_folder(
             folder := self.folder / ("runs" if rivals else "checks") / name, contents
         )

@@ -1,7 +1,9 @@
 """Answering a round's calls for simulated sites, in this process or with forks of it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -14,11 +16,41 @@ from fedapp.learning.cores import cores, on_cores
 
 MOST_PROCESSES = 8  # each costs the server a transfer of the weights; threads take further cores
 VISIT_ROWS = 100  # a visit's own cost is about that of so many rows
+BUNDLE_BYTES = 16 << 20
 # All are by the sites' nodes.
 Clients = Mapping[int, SiteClient]
 Calls = Mapping[int, Call]
 Answers = Callable[[Clients, Calls], Iterator[tuple[int, Reply]]]
-Added = tuple[dict[int, Reply], Array | None]  # replies without updates, and the updates' sum
+
+
+@dataclass
+class Bundle:
+    """Replies that are passed on together. To pass on each update would take longer than a small
+    site's training, so those that the server only adds up, which are integers, are added here."""
+
+    replies: dict[int, Reply] = field(default_factory=dict)
+    total: Array | None = None
+
+    def fill(self, pending: Iterator[tuple[int, Reply]]) -> None:
+        size = 0
+        for node, reply in pending:
+            if reply.arrays and reply.arrays[0].dtype == np.int64:
+                update = reply.arrays.pop()
+                self.total = (
+                    update if self.total is None else np.add(self.total, update, self.total)
+                )
+            self.replies[node] = reply
+            if (size := size + reply.size) > BUNDLE_BYTES:
+                break
+
+    def __iter__(self) -> Iterator[tuple[int, Reply]]:
+        """The first site brings the sum, and the others zeros."""
+        if self.total is None:
+            yield from self.replies.items()
+            return
+        zeros = np.broadcast_to(np.int64(0), self.total.shape)
+        for index, (node, reply) in enumerate(self.replies.items()):
+            yield node, Reply(reply.record, [zeros if index else self.total])
 
 
 def answers(clients: Clients, calls: Calls) -> Iterator[tuple[int, Reply]]:
@@ -35,7 +67,7 @@ class Crew:
         self.plan = b""
         self.loads: dict[int, int] = {}
         self.groups: list[list[int]] = []  # this process's own, and then each fork's
-        self.forks: list[Fork[[Calls, int], Added]] = []
+        self.forks: list[Fork[[Calls, int], Bundle]] = []
 
     def answers(self, clients: Clients, calls: Calls) -> Iterator[tuple[int, Reply]]:
         if len(calls) == 1 or cores() == 1:
@@ -48,9 +80,8 @@ class Crew:
         busy = [(fork, part) for fork, part in zip(self.forks, others, strict=True) if part[0]]
         for fork, part in busy:
             fork.start(*part)
-        yield from _handed_over(*_added(clients, *own))
-        for fork, _ in busy:
-            yield from _handed_over(*fork.result())
+        for bundle in chain(_bundles(clients, *own), *(fork.results() for fork, _ in busy)):
+            yield from bundle
 
     def close(self) -> None:
         while self.forks:
@@ -65,7 +96,7 @@ class Crew:
             for node, client in clients.items()
         }
         self.groups = _even_groups(self.loads, min(cores(), len(clients), MOST_PROCESSES))
-        self.forks += (Fork(partial(_added, clients)) for _ in self.groups[1:])
+        self.forks += (Fork(partial(_bundles, clients)) for _ in self.groups[1:])
 
     def _part(self, calls: Calls, group: list[int]) -> tuple[Calls, int]:
         """A group's calls, and its share of the cores."""
@@ -74,27 +105,15 @@ class Crew:
         return own, max(round(share * cores()), 1)
 
 
-def _added(clients: Clients, calls: Calls, threads: int) -> Added:
-    """To pass on each update would take longer than a small site's training. So those that the
-    server only adds up, which are integers, are added here."""
-    replies = {}
-    total = None
-    with on_cores(threads):
-        for node, reply in answers(clients, calls) if calls else ():
-            if reply.arrays and reply.arrays[0].dtype == np.int64:
-                update = reply.arrays.pop()
-                total = update if total is None else np.add(total, update, out=total)
-            replies[node] = reply
-    return replies, total
-
-
-def _handed_over(replies: dict[int, Reply], total: Array | None) -> Iterator[tuple[int, Reply]]:
-    """The first site brings the sum, and the others zeros."""
-    if total is not None:
-        zeros = np.broadcast_to(np.int64(0), total.shape)
-        for index, reply in enumerate(replies.values()):
-            reply.arrays.append(zeros if index else total)
-    yield from replies.items()
+def _bundles(clients: Clients, calls: Calls, threads: int) -> Iterator[Bundle]:
+    pending = answers(clients, calls)
+    left = len(calls)
+    while left:
+        bundle = Bundle()
+        with on_cores(threads):
+            bundle.fill(pending)
+        left -= len(bundle.replies)
+        yield bundle
 
 
 def _even_groups(loads: Mapping[int, int], count: int) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""The engine that calls the sites in this process, and trains a round's sites together."""
+"""The engine that calls the sites directly, and trains a round's sites together."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager

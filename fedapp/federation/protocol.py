@@ -69,6 +69,11 @@ class Reply:
     record: bytes
     arrays: list[Array] = field(default_factory=list)  # only `fit` has one
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.record) + sum(array.nbytes for array in self.arrays)
+
 
 # Agreeing on a plan
 

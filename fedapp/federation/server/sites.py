@@ -132,7 +132,7 @@ class Sites:
     def _count(self, node: int, reply: Reply) -> None:
         traffic = self.traffic.setdefault(self.names[node], Traffic())
         traffic.messages += 1
-        traffic.size += len(reply.record) + sum(array.nbytes for array in reply.arrays)
+        traffic.size += reply.size
 
     def _exchange(
         self, calls: Mapping[int, Call], read: Callable[[int, Reply], Answer], excuses: bool = True
