@@ -131,7 +131,7 @@ class Simulation(Group):
         float, about("Skew of the dirichlet partition. Smaller is more skewed.", ge=0.001)
     ] = 0.5
     engine: Annotated[
-        Literal["local", "ray"], about("In this process, or on Flower's simulation engine.")
+        Literal["local", "ray"], about("By direct calls, or on Flower's simulation engine.")
     ] = "local"
     workers: Annotated[int, about("How many cores to use. 0: all.", ge=0)] = 0
     boosting: Annotated[

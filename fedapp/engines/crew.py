@@ -16,7 +16,7 @@ from fedapp.learning.cores import cores, on_cores
 
 MOST_PROCESSES = 8  # each costs the server a transfer of the weights; threads take further cores
 VISIT_ROWS = 100  # a visit's own cost is about that of so many rows
-BUNDLE_BYTES = 16 << 20
+BUNDLE_BYTES = 16 << 20  # with many classes, each site's test sums take megabytes
 # All are by the sites' nodes.
 Clients = Mapping[int, SiteClient]
 Calls = Mapping[int, Call]
@@ -35,13 +35,16 @@ class Bundle:
         size = 0
         for node, reply in pending:
             if reply.arrays and reply.arrays[0].dtype == np.int64:
-                update = reply.arrays.pop()
-                self.total = (
-                    update if self.total is None else np.add(self.total, update, self.total)
-                )
+                self._add(reply.arrays.pop())
             self.replies[node] = reply
             if (size := size + reply.size) > BUNDLE_BYTES:
                 break
+
+    def _add(self, update: Array) -> None:
+        if self.total is None:
+            self.total = update
+        else:
+            self.total += update
 
     def __iter__(self) -> Iterator[tuple[int, Reply]]:
         """The first site brings the sum, and the others zeros."""

@@ -125,6 +125,7 @@ def load_tables(
         reading = replace(reading, together=False, task=DEFAULT_TASK)
 
     def read(name: str, source: Path | Cells) -> Table:
+        """A table is one of the former sites, or else all of them."""
         kinds = stored.blend.task.schema.kinds if stored else {}
         for summary in [former[name]] if name in former else former.values():
             kinds |= summary.kinds

@@ -133,9 +133,8 @@ def _path_beside(folder: Path) -> Path:
 def format_1_summaries(settings: Settings) -> Summaries:
     """By site, if the settings resume a run that began in format 1. They tell how it read each
     column, where today's rules may decide otherwise."""
-    if not (
-        settings.resume and settings.out and (path := _path_beside(Path(settings.out))).exists()
-    ):
+    path = _path_beside(Path(settings.out)) if settings.resume and settings.out else None
+    if not (path and path.exists()):
         return {}
     stored = _read(path)
     if not unpack(stored.plan, Plan).greeting.splits_by_name:
