@@ -102,7 +102,7 @@ def show_run(metrics: dict[str, Any], folder: Path) -> None:
     _show_measures(metrics)
     if (gain := metrics.get("gains", {}).get("adapted-over-federated")) and gain["value"]:
         text = estimate_text("loss", gain["value"], (gain["low"], gain["high"]))
-        print(f"The gain in loss from adapting the model to each site is {text}.")
+        print(f"Adapting the model to each site lowers the loss by {text}.")
     if held_out := metrics.get("held-out"):
         rows = f"{held_out['test']['federated']['rows']:,} rows"
         print(printable(f"At {listed(held_out['sites'])}, which did not train it, on {rows}"))
