@@ -58,13 +58,16 @@ def undisturbed(cli, live):
 
 
 def test_a_sites_memory_does_not_grow_with_the_cycles(live):
-    def megabytes_after(cycles):
-        options = "--label", "outcome", "--cycles", cycles, "--no-early-stopping", "--no-baselines"
-        live.train("long", *options, "--overwrite")
+    def megabytes_after(cycle):
+        live.wait_for("train", f"Cycle {cycle},")
         return psutil.Process(live.processes["graz"].pid).memory_info().rss / 1e6
 
-    at_first = megabytes_after(1)
-    assert megabytes_after(20) < at_first + 35
+    brief = "--no-baselines", "--no-adapt", "--importance", "never"
+    live.submit("long", "--label", "outcome", "--cycles", 14, "--no-early-stopping", *brief)
+    at_first = megabytes_after(2)
+    growth = megabytes_after(14) - at_first
+    live.finish()
+    assert growth < 25
 
 
 def test_only_fleet_calls_are_on_the_public_port(live):

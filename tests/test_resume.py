@@ -32,7 +32,7 @@ def interrupt(cli, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Work, "job", job)
             patch.setattr(Checkpoints, "is_due", lambda _: True)
-            cli(*arguments, status=130)
+            cli(*arguments, "--workers", 1, status=130)
 
     return run
 

@@ -131,9 +131,8 @@ def test_a_planted_name_is_in_no_message_and_no_file(cli, site_files, monkeypatc
 
     monkeypatch.setattr(SiteClient, "release", spy)
 
-    printed = cli(
-        "simulate", *site_files, "--label", "outcome", "--cycles", 2, "--no-blend", "--out", "a"
-    )
+    options = "--label", "outcome", "--cycles", 2, "--no-blend", "--workers", 1
+    printed = cli("simulate", *site_files, *options, "--out", "a")
 
     stored = [path.read_bytes().decode("latin-1") for path in Path("a").iterdir()]
     everything = "".join([printed, *sent, *stored]).lower()
