@@ -189,7 +189,10 @@ def _consortium(options: Namespace) -> "Consortium":
 
 def _become_service() -> None:
     """Log to the terminal, and take a service manager's stop signal like Ctrl-C."""
-    gc.set_threshold(700)  # Python's own, as each message leaves large buffers in garbage
+    # Each message leaves large buffers in garbage. So collect as often as Python does by
+    # default, but without searching all that has been imported.
+    gc.freeze()
+    gc.set_threshold(700)
     logger = logging.getLogger("fedapp")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
