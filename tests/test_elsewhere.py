@@ -264,6 +264,7 @@ def test_evaluating_at_real_sites_keeps_to_their_terms(cli, site_files):
         two.evaluate("a")
 
 
+@pytest.mark.slow
 def test_a_site_keeps_its_check_of_each_table(cli, site_files):
     cli("simulate", *site_files, *QUICK, "--out", "a")
     sites = Guarded(site_files)

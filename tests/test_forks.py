@@ -49,6 +49,7 @@ def watched(**values):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_no_result_depends_on_the_processes(site_files, options):
     values = {"data": ",".join(map(str, site_files)), "label": "outcome", "cycles": 3} | options
     alone, forks = watched(**values, workers=1)
@@ -64,6 +65,7 @@ def forks_of_a_run():
     return watched(data="wdbc", cycles=2, workers=2)[1]
 
 
+@pytest.mark.slow
 def test_a_callers_own_threads_and_pools_get_no_forks():
     with multiprocessing.get_context("fork").Pool(1) as processes:
         assert processes.apply(forks_of_a_run) == 0

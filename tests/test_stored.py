@@ -77,6 +77,7 @@ def test_a_checkpoint_resumes_to_the_undisturbed_weights(cli, name):
         ("private", "graz.csv linz.csv --dp-epsilon 50 --classes ill,well"),
     ],
 )
+@pytest.mark.slow
 def test_a_checkpoint_reads_its_files_as_it_did(cli, monkeypatch, name, arguments):
     monkeypatch.chdir("read-otherwise")
     command = ("simulate", *arguments.split(), *SMALL, "--cycles", 6, "--out", name, "--resume")
