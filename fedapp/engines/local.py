@@ -20,7 +20,7 @@ from fedapp.runs.run import Run
 from fedapp.settings import Settings
 from fedapp.tables.table import Table
 
-# Threads do as well on a larger table, whose batches are long.
+# A larger table has long batches, which leave Python's lock free, and little memory to spare.
 MOST_FORKED_CELLS = 20_000_000
 
 
